@@ -1,0 +1,37 @@
+"""How every numba kernel is compiled: once, cached on disk, and free of the GIL."""
+
+import logging
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numba
+from numba.core import event
+
+
+def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
+    """`numba.njit` with the project's settings; use as `@kernel` or `@kernel(fastmath=True)`."""
+    if function is None:
+        return partial(kernel, **options)
+    compiled = numba.njit(function, nogil=True, error_model="numpy", **options)
+    try:
+        compiled.enable_caching()
+    except RuntimeError:
+        _say_once("No folder can hold compiled code, so each run compiles. Set NUMBA_CACHE_DIR.")
+    return compiled
+
+
+@cache
+def _say_once(message: str) -> None:
+    logging.getLogger("siftwatch").info(message)
+
+
+class _CompileNotice(event.Listener):
+    def on_start(self, _: event.Event) -> None:
+        _say_once("Compiling for this machine. This happens on first use only.")
+
+    def on_end(self, _: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())

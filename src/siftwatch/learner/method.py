@@ -1,0 +1,97 @@
+"""What a learning method and its fitted model must provide."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from siftwatch.learner.advice import Advice
+
+Matrix = NDArray[np.float32]
+Rows = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The rows that can be asked about."""
+
+    X: Matrix  # (rows, features), column-major, each column spanning 0 to 1
+    weights: NDArray[np.float64]  # how many flows each row stands for
+    groups: Rows  # near-identical rows share a number; all differ where grouping is off
+    names: tuple[str, ...]  # of the features; a one-hot column is "name=value"
+
+
+@dataclass(frozen=True)
+class Answers:
+    """The answers in force, oldest first, one to a row."""
+
+    rows: Rows
+    classes: Rows  # 0 is benign; 1 and up are attack families
+    weights: NDArray[np.float64]  # 1, or less for each flow of a large bulk action
+
+    @property
+    def attacks(self) -> NDArray[np.bool_]:
+        return self.classes > 0
+
+
+class Picks(NamedTuple):
+    rows: Rows
+    reasons: list[str]  # why each is worth asking about, in plain words
+
+
+@dataclass(frozen=True)
+class Model(ABC):
+    """A fitted scorer.
+
+    Subclasses are dataclasses whose fields are arrays, numbers or dataclasses of those, which
+    is what lets a detector be stored without pickle. They may be called from several threads.
+    """
+
+    threshold: float  # a score above it is an attack
+
+    @abstractmethod
+    def score(self, X: Matrix) -> NDArray[np.floating]:
+        """One score per row; higher is more suspicious."""
+
+    def classify(self, X: Matrix) -> Rows:
+        """The likeliest attack class of each row, or 0 where the model cannot name one."""
+        return np.zeros(len(X), np.int64)
+
+    def unfamiliar(self, X: Matrix) -> NDArray[np.bool_]:
+        """Which rows are unlike anything in the pool."""
+        return np.zeros(len(X), bool)
+
+
+class Method(ABC):
+    """A way to choose questions and to learn from the answers.
+
+    Results depend on the pool, the seed and the answers alone: a workspace builds the method
+    anew in each process, and answers can be changed or retracted. Anything else is a cache.
+    """
+
+    model_type: ClassVar[type[Model]]
+    log_scale: ClassVar[bool] = True  # numbers pass through a logarithm before min-max scaling
+    one_hot: ClassVar[bool] = True  # otherwise each category column holds integer codes
+    grouped: ClassVar[bool] = False  # near-identical rows make one question
+
+    def __init__(self, pool: Pool, seed: int) -> None:
+        self.pool = pool
+        self.seed = seed
+
+    @abstractmethod
+    def fit(self, answers: Answers) -> Model:
+        """Learn from any answers, including none and those of one class."""
+
+    @abstractmethod
+    def choose(self, answers: Answers, model: Model, open_rows: NDArray[np.bool_], n: int) -> Picks:
+        """Up to `n` open rows, best first, no two of one group. `model` is `fit(answers)`."""
+
+    def doubts(self, answers: Answers) -> Rows:
+        """Answered rows that contradict their neighbours and deserve a second look."""
+        return np.empty(0, np.int64)
+
+    def stopping_rule(self, answers: Answers) -> Advice | None:
+        """The verdict of the method's own stopping rule, if it has one."""
+        return None

@@ -2,6 +2,7 @@
 
 BENIGN = "benign"
 ATTACK = "attack"  # The family of an attack that nobody has named.
+UNFAMILIAR = "unfamiliar"  # Stands as the family of traffic that is new rather than known bad.
 
 _BENIGN_WORDS = {"benign", "normal", "0", "0.0", "false"}
 _ATTACK_WORDS = {"attack", "1", "1.0", "true"}

@@ -25,6 +25,8 @@ METHODS = {
     "gradient-length": "sampling.GradientLength",
     "semi-svdd": "semi_svdd.SemiSVDD",
 }
+# These must be fitted before `status` can advise; the rest are judged from the answers alone.
+WITH_STOPPING_RULE = {"semi-svdd"}
 
 
 def check_method(name: str) -> str:

@@ -1,0 +1,82 @@
+"""Host context: what each end of a flow has been doing in the last minute and the last hour."""
+
+import numpy as np
+import polars as pl
+
+from siftwatch.features.addresses import Addresses, with_address_numbers
+from siftwatch.features.clock import LOOKBACK, Clock
+from siftwatch.features.windows import COLUMNS, LONG, MOST_FLOWS, SPANS, Windows, slide
+from siftwatch.flows import is_flows
+
+HORIZON = MOST_FLOWS + LOOKBACK  # replaying this many rows always rebuilds the state
+MARK_SOURCES = ["ts", "src_ip", "dst_ip", "dst_port", "proto", "state", "dst_packets"]
+FAILED = ((pl.col("dst_packets") == 0) | (pl.col("state") == "REJ")).fill_null(False)
+
+
+class Context:
+    """Adds context to batches of one log, given in file order. The cuts make no difference.
+
+    Its whole state is its `trail`, a frame of the flows that still count. `Context(trail)`
+    carries on from a saved one.
+    """
+
+    def __init__(self, trail: pl.DataFrame | None = None) -> None:
+        self._windows = Windows.empty()
+        self._clock = Clock()
+        self._marks = pl.DataFrame()
+        if trail is not None and trail.height:
+            self._take(trail)
+
+    @property
+    def trail(self) -> pl.DataFrame:
+        return trim(self._marks)
+
+    def annotate(self, flows: pl.DataFrame) -> pl.DataFrame:
+        """The flows with their context columns. A feature table comes back as it is."""
+        if not is_flows(flows):
+            return flows
+        flows = with_address_numbers(flows)
+        return flows.with_columns(map(pl.Series, COLUMNS, self._take(marks_of(flows))))
+
+    def _take(self, marks: pl.DataFrame) -> np.ndarray:
+        start, *rest = (column.to_numpy(writable=True) for column in marks)
+        # The padding keeps rows of a power-of-two batch off one another's cache lines.
+        out = np.empty((len(COLUMNS), marks.height + 80), np.float32)
+        slide(*self._windows, self._clock.advance(start), start, *rest, out)
+        self._marks = pl.concat([self._marks, marks] if self._marks.width else [marks])
+        self._marks = self._marks.tail(HORIZON)
+        if self._marks.n_chunks() > 256:
+            self._marks = self._marks.rechunk()
+        return out[:, : marks.height]
+
+
+def with_context(flows: pl.DataFrame) -> pl.DataFrame:
+    """The flows with context, taken as one whole log unless they carry it already."""
+    return flows if has_context(flows) or not is_flows(flows) else Context().annotate(flows)
+
+
+def has_context(flows: pl.DataFrame) -> bool:
+    return set(COLUMNS) <= set(flows.columns)
+
+
+def marks_of(flows: pl.DataFrame) -> pl.DataFrame:
+    """All that context needs to know of each flow."""
+    proto = pl.col("proto")
+    transport = (proto == "tcp").cast(pl.UInt64) + 2 * (proto == "udp").cast(pl.UInt64)
+    return flows.select(
+        start=pl.col("ts").dt.epoch("us"),
+        src=pl.Series(Addresses.of(flows, "src").keys()),
+        dst=pl.Series(Addresses.of(flows, "dst").keys()),
+        port=pl.col("dst_port").fill_null(0).cast(pl.UInt64) * 4 + transport.fill_null(0),
+        failed=FAILED,
+    )
+
+
+def trim(marks: pl.DataFrame) -> pl.DataFrame:
+    """The end of a run of marks that can still affect the flows after it."""
+    if not marks.height:
+        return marks
+    marks = marks.tail(HORIZON)
+    clock = Clock().advance(marks["start"].to_numpy())
+    oldest = int(np.searchsorted(clock, clock[-1] - SPANS[LONG], side="right"))
+    return marks.slice(max(oldest - LOOKBACK, 0))

@@ -1,0 +1,125 @@
+"""Frames to matrices, by an encoding that is fitted on the pool and then frozen."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from siftwatch.errors import SiftwatchError
+from siftwatch.features.columns import Network
+from siftwatch.features.context import with_context
+from siftwatch.flows import feature_columns, is_flows
+
+MOST_CATEGORIES = 100  # of one column; rarer values count as unseen
+_LARGEST = 1e30  # keeps differences of single-precision values finite
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Numbers are scaled so that the pool spans 0 to 1; text becomes one-hot columns or codes."""
+
+    network: Network | None  # None for a feature table
+    numbers: tuple[str, ...]
+    low: NDArray[np.float32]
+    span: NDArray[np.float32]
+    categories: dict[str, tuple[str, ...]]
+    log_scale: bool
+    one_hot: bool
+
+    @classmethod
+    def fit(
+        cls,
+        frame: pl.DataFrame,
+        log_scale: bool = True,
+        one_hot: bool = True,
+        home: tuple[str, ...] | None = None,
+    ) -> "Encoder":
+        network = Network.fit(frame, home) if is_flows(frame) else None
+        if network:
+            features = network.describe(with_context(frame))
+        else:
+            features = frame.select(frame[name] for name in feature_columns(frame.schema)[0])
+        numbers = [c for c in features if c.dtype.is_numeric() or c.dtype == pl.Boolean]
+        names = tuple(column.name for column in numbers)
+        categories = {c.name: _common_values(c) for c in features if c.name not in names}
+        if not names and not any(categories.values()):
+            raise SiftwatchError("There is nothing to learn from: no column holds a feature.")
+        ends = np.array([_ends(column) for column in numbers], np.float32).reshape(-1, 2)
+        low, high = (_signed_log(ends) if log_scale else ends).T
+        span = np.where(high > low, high - low, np.float32(1))
+        return cls(network, names, low, span, categories, log_scale, one_hot)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        if not self.one_hot:
+            return (*self.numbers, *self.categories)
+        pairs = self.categories.items()
+        return (*self.numbers, *(f"{name}={value}" for name, values in pairs for value in values))
+
+    def transform(self, frame: pl.DataFrame) -> NDArray[np.float32]:
+        """A column-major matrix with a row for each of the frame's and a column for each name."""
+        features = self._features(frame)
+        X = np.empty((frame.height, len(self.names)), np.float32, order="F")
+        columns = iter(X.T)
+        for name, low, span in zip(self.numbers, self.low, self.span, strict=True):
+            self._scale(features[name], low, span, next(columns))
+        for name, values in self.categories.items():
+            known = features[name].cast(pl.String).cast(pl.Enum(values), strict=False)
+            codes = known.to_physical().fill_null(len(values)).to_numpy()
+            if self.one_hot:
+                for code in range(len(values)):
+                    next(columns)[:] = codes == code
+            else:
+                next(columns)[:] = codes / max(len(values) - 1, 1)
+        return X
+
+    def _features(self, frame: pl.DataFrame) -> pl.DataFrame:
+        if self.network:
+            if not is_flows(frame):
+                raise SiftwatchError(
+                    "The detector was taught on a sensor's flows, but this is a feature table."
+                )
+            return self.network.describe(with_context(frame))
+        missing = [name for name in (*self.numbers, *self.categories) if name not in frame.columns]
+        if missing:
+            more = f" and {len(missing) - 8} more" if len(missing) > 8 else ""
+            raise SiftwatchError(
+                f"The detector needs columns that are missing here: {', '.join(missing[:8])}{more}."
+            )
+        return frame
+
+    def _scale(self, values: pl.Series, low: float, span: float, out: NDArray) -> None:
+        try:
+            out[:] = values.cast(pl.Float32).fill_null(0).to_numpy()
+        except pl.exceptions.InvalidOperationError:
+            raise SiftwatchError(
+                f"Column {values.name} holds text here, but held numbers when the detector learnt."
+            ) from None
+        odd = len(out) and not -_LARGEST < out.min() <= out.max() < _LARGEST
+        if odd:
+            infinite = np.isinf(out)
+            np.clip(np.nan_to_num(out), -_LARGEST, _LARGEST, out=out)
+        if self.log_scale:
+            out[:] = _signed_log(out)
+        out -= low
+        out /= span
+        if odd:
+            # An infinite rate is a division by no time, not an outlier: it joins the pool's end.
+            out[infinite] = out[infinite].clip(0, 1)
+
+
+def _signed_log(values: NDArray) -> NDArray:
+    return np.copysign(np.log1p(np.abs(values)), values)
+
+
+def _ends(column: pl.Series) -> tuple[float, float]:
+    values = column.cast(pl.Float32).fill_nan(0).fill_null(0).to_numpy()
+    finite = values[np.isfinite(values)].clip(-_LARGEST, _LARGEST)
+    return (finite.min(), finite.max()) if len(finite) else (0, 0)
+
+
+def _common_values(column: pl.Series) -> tuple[str, ...]:
+    counts = column.cast(pl.String).drop_nulls().alias("value").value_counts()
+    common = counts.sort("count", "value", descending=[True, False]).head(MOST_CATEGORIES)
+    return tuple(sorted(common["value"]))

@@ -1,0 +1,49 @@
+"""Near-identical flows, such as the probes of one scan, make one question."""
+
+import numpy as np
+import polars as pl
+
+from siftwatch.features.addresses import Addresses
+from siftwatch.features.context import FAILED
+from siftwatch.features.encoder import Encoder
+from siftwatch.learner.method import Matrix, Rows
+
+_SCANNED_PORTS = 15  # failures on this many ports in an hour are one scan, whatever the port
+_LEVELS = 16  # a table's rows are alike if every feature falls in the same sixteenth
+
+
+def group_rows(frame: pl.DataFrame, X: Matrix, encoder: Encoder) -> Rows:
+    """A group number for each row, counted from 0 in order of first appearance."""
+    keys = _flow_keys(frame, encoder.network.home) if encoder.network else _table_keys(X)
+    first = keys.select(pl.int_range(pl.len()).first().over(pl.all())).to_series()
+    return first.rank("dense").cast(pl.Int64).to_numpy() - 1
+
+
+def _flow_keys(flows: pl.DataFrame, home: tuple[str, ...]) -> pl.DataFrame:
+    """One home host doing one thing, or having one thing done to it from outside."""
+    src, dst = Addresses.of(flows, "src"), Addresses.of(flows, "dst")
+    inbound = pl.Series(dst.within(home) & ~src.within(home))
+    ports = pl.when(inbound).then("dst_ports_1h").otherwise("pair_ports_1h")
+    scan = FAILED & (ports >= _SCANNED_PORTS)
+    return flows.select(
+        "proto",
+        "state",
+        "service",
+        inbound=inbound,
+        host=pl.Series(np.where(inbound, dst.keys(), src.keys())),
+        port=pl.when(~scan).then("dst_port"),
+        sent=pl.when(~scan).then(_magnitude("src_bytes")),
+        received=_magnitude("dst_bytes"),
+    )
+
+
+def _magnitude(name: str) -> pl.Expr:
+    return pl.col(name).clip(100).log10().floor()
+
+
+def _table_keys(X: Matrix) -> pl.DataFrame:
+    keys = np.zeros(len(X), np.uint64)
+    for column in X.T:
+        keys *= np.uint64(0x9E3779B97F4A7C15)
+        keys += (column * _LEVELS).astype(np.uint8)
+    return pl.DataFrame({"key": keys})

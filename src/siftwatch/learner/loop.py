@@ -1,0 +1,183 @@
+"""The ask/tell loop that every method, the workspace and the simulations share."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from siftwatch.errors import SiftwatchError
+from siftwatch.features.context import with_context
+from siftwatch.features.encoder import Encoder
+from siftwatch.features.norms import Norms
+from siftwatch.labels import BENIGN, read_label
+from siftwatch.learner.advice import Advice, Outcome, advise
+from siftwatch.learner.detector import Detector
+from siftwatch.learner.frames import as_frame
+from siftwatch.learner.grouping import group_rows
+from siftwatch.learner.method import Answers, Method, Model, Pool, Rows
+from siftwatch.learner.methods import find_method
+
+_NORM_ROWS = 4000
+
+
+class Pick(NamedTuple):
+    row: int
+    size: int  # how many unanswered flows are nearly the same, this one included
+    reason: str
+    flagged: bool  # the detector's present verdict
+
+
+class Learner:
+    """Chooses rows to ask about, and learns a detector from the answers.
+
+    `flows` is a polars or pandas frame or a 2-D array. `method` is a name or a `Method` subclass,
+    which takes any further `options`. `weights` says how many flows each row stands for, and
+    `home` lists the sensor's own networks where they should not be inferred.
+    """
+
+    def __init__(
+        self,
+        flows: Any,
+        method: str | type[Method] = "default",
+        seed: int = 0,
+        *,
+        weights: ArrayLike | None = None,
+        home: Iterable[str] | None = None,
+        **options: Any,
+    ) -> None:
+        kind = find_method(method) if isinstance(method, str) else method
+        self.method = method if isinstance(method, str) else method.__name__
+        self.seed = seed
+        self.flows = with_context(as_frame(flows))
+        if not self.flows.height:
+            raise SiftwatchError("There are no flows to learn from.")
+        self.encoder = Encoder.fit(
+            self.flows, kind.log_scale, kind.one_hot, None if home is None else tuple(home)
+        )
+        X = self.encoder.transform(self.flows)
+        groups = group_rows(self.flows, X, self.encoder) if kind.grouped else np.arange(len(X))
+        self.pool = Pool(X, _check_weights(weights, len(X)), groups, self.encoder.names)
+        self._method = kind(self.pool, seed, **options)
+        self._told: dict[int, tuple[str, float]] = {}
+        self._expected: dict[int, bool] = {}
+        self._model: Model | None = None
+        self._detector: Detector | None = None
+
+    def ask(self, n: int = 10) -> Rows:
+        """`n` distinct unanswered rows, best first, or all that are left.
+
+        Two rows are near-identical only once the pool has nothing else to offer.
+        """
+        rows = np.array([pick.row for pick in self.questions(n)], np.int64)
+        if len(rows) < n:
+            spare = self._open_rows()
+            spare[rows] = False
+            shuffled = np.random.default_rng(self.seed).permutation(np.flatnonzero(spare))
+            rows = np.concatenate([rows, shuffled[: n - len(rows)]])
+        return rows
+
+    def questions(self, n: int = 10, avoid: ArrayLike = (), exclude: ArrayLike = ()) -> list[Pick]:
+        """Up to `n` questions: none in `exclude`, none like another or like a row in `avoid`."""
+        if n < 0:
+            raise SiftwatchError(f"Cannot ask {n} questions.")
+        groups, open_rows = self.pool.groups, self._open_rows()
+        open_rows[self._check_rows(exclude)] = False
+        if len(avoided := self._check_rows(avoid)):
+            open_rows &= ~np.isin(groups, groups[avoided])
+        n = min(n, int(open_rows.sum()))
+        if not n:
+            return []
+        rows, reasons = self._method.choose(self.answers, self.model, open_rows, n)
+        sizes = np.bincount(groups, self.pool.weights * open_rows)[groups[rows]].round().clip(1)
+        flagged = self.model.score(np.asfortranarray(self.pool.X[rows])) > self.model.threshold
+        self._expected.update(zip(rows.tolist(), flagged.tolist(), strict=True))
+        return list(map(Pick, rows.tolist(), map(int, sizes), reasons, flagged.tolist()))
+
+    def tell(self, rows: ArrayLike, labels: Any, weights: ArrayLike | None = None) -> None:
+        """Answer rows with `benign` or a family, or 0 or 1. A later answer replaces an earlier."""
+        numbers = self._check_rows(rows).tolist()
+        given = [labels] if np.isscalar(labels) else list(labels)
+        if len(given) != len(numbers):
+            raise SiftwatchError(f"Got {len(given)} labels for {len(numbers)} rows.")
+        answers = []
+        for row, label, weight in zip(
+            numbers, given, _check_weights(weights, len(given)), strict=True
+        ):
+            if (meaning := read_label(label)) is None:
+                raise SiftwatchError(f"{label!r} (row {row}) is neither benign nor a family.")
+            answers.append((meaning, weight))
+        self.retract(numbers)
+        self._told.update(zip(numbers, answers, strict=True))
+
+    def retract(self, rows: ArrayLike) -> None:
+        """Forget the answers to these rows."""
+        for row in self._check_rows(rows).tolist():
+            self._told.pop(row, None)
+        self._model = self._detector = None
+
+    @property
+    def families(self) -> tuple[str, ...]:
+        """The attack families answered so far, in order of appearance: classes 1 and up."""
+        return tuple(dict.fromkeys(label for label, _ in self._told.values() if label != BENIGN))
+
+    @property
+    def answers(self) -> Answers:
+        classes = {label: number for number, label in enumerate((BENIGN, *self.families))}
+        return Answers(
+            np.array(list(self._told), np.int64),
+            np.array([classes[label] for label, _ in self._told.values()], np.int64),
+            np.array([weight for _, weight in self._told.values()], np.float64),
+        )
+
+    @property
+    def model(self) -> Model:
+        if self._model is None:
+            self._model = self._method.fit(self.answers)
+        return self._model
+
+    @property
+    def detector(self) -> Detector:
+        """A detector that reflects every answer so far. Later answers do not change it."""
+        if self._detector is None:
+            self._detector = Detector(
+                self.method, self.encoder, self.model, self.families, self._norms()
+            )
+        return self._detector
+
+    def doubts(self) -> Rows:
+        """Answered rows that contradict their neighbours and deserve a second look."""
+        return self._method.doubts(self.answers)
+
+    def advice(self) -> Advice:
+        """Whether more answers are likely to help."""
+        asked = [row for row in self._told if row in self._expected]
+        outcomes = [Outcome(self._told[row][0], self._expected[row]) for row in asked]
+        return self._method.stopping_rule(self.answers) or advise(outcomes)
+
+    def _norms(self) -> Norms:
+        # Weights are left out on purpose: a flood must not define what is ordinary.
+        rows = np.arange(0, len(self.pool.X), len(self.pool.X) // _NORM_ROWS + 1)
+        ordinary = self.model.score(np.asfortranarray(self.pool.X[rows])) <= self.model.threshold
+        columns = None if self.encoder.network else self.encoder.numbers
+        return Norms.fit(self.flows[rows[ordinary] if ordinary.any() else rows], columns)
+
+    def _open_rows(self) -> np.ndarray:
+        open_rows = np.ones(len(self.pool.X), bool)
+        open_rows[list(self._told)] = False
+        return open_rows
+
+    def _check_rows(self, rows: ArrayLike) -> Rows:
+        numbers, size = np.atleast_1d(rows), len(self.pool.X)
+        if numbers.size and (
+            numbers.dtype.kind not in "iu" or numbers.min() < 0 or numbers.max() >= size
+        ):
+            raise SiftwatchError(f"Rows must be whole numbers from 0 to {size - 1}.")
+        return numbers.astype(np.int64)
+
+
+def _check_weights(weights: ArrayLike | None, size: int) -> np.ndarray:
+    values = np.ones(size) if weights is None else np.array(weights, np.float64)
+    if values.shape != (size,) or not (np.isfinite(values) & (values > 0)).all():
+        raise SiftwatchError(f"Weights must be {size} positive numbers, one for each row.")
+    return values

@@ -1,0 +1,104 @@
+"""What a column's name says about it, and so which columns of a table are features."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+
+import polars as pl
+
+from siftwatch.errors import SiftwatchError
+from siftwatch.flows.options import ReadOptions
+
+LABEL, ID, ADDRESS, SOURCE_PORT, TIME = "a label", "an id", "an address", "a source port", "a time"
+
+# Columns that say whether a row is an attack, and columns that say which, the likeliest first.
+VERDICTS = ("label", "labels", "class", "verdict", "is_attack", "is_malicious", "malicious")
+VERDICTS += ("binary_label", "attack_label", "ground_truth", "target", "outcome", "y")
+FAMILIES = ("detailed_label", "detailedlabel", "family", "attack_cat", "attack_type", "attack")
+FAMILIES += ("attack_category", "attack_name", "attack_family")
+
+_SOURCE, _END = (
+    "s|src|source|orig|client",
+    "src|source|orig|client|dst|dest|destination|resp|server",
+)
+_ROLES = {
+    LABEL: rf"{'|'.join(VERDICTS + FAMILIES)}|(.*_)?labels?(_.*)?|attempted_category"
+    r"|difficulty(_level|_score)?|sub_?cat(egory)?",
+    ID: r"(.*_)?(id|uid|uuid)|flowid|index|idx|row(_?(id|no|num|number))?|no|pkseqid|unnamed_\d+",
+    ADDRESS: rf"(.*_)?(ip|addr|address|mac)|(s|d|{_END})_?(ip|addr|mac|host)(_?(v?[46]|addr))?"
+    rf"|{_END}|sa|da|(id_)?(orig|resp)_h",
+    SOURCE_PORT: rf"(.*_)?({_SOURCE})_?(port|pt)|sp|(id_)?orig_p",
+    TIME: r"ts|te|[sl]time|time|date(_.*)?|(.*_)?(timestamp|datetime|date)(_.*)?"
+    r"|(flow_)?(start|end|stop|first|last)_?(time|milliseconds)?|(.*_)?(first|last)_seen(_.*)?"
+    r"|frame_time(_epoch)?",
+}
+CHOSEN = "_as_label"  # Ends the name of the column that the user called the label.
+# TON_IoT and Bot-IoT name the family in these; without a label beside them they are plain columns.
+_FAMILIES_BESIDE_A_LABEL = ("type", "category")
+
+
+@lru_cache(maxsize=4096)
+def plain_name(name: str) -> str:
+    """A column's name without its case, spaces and punctuation: ' Flow Bytes/s' is flow_bytes_s."""
+    return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", name).casefold()).strip("_")
+
+
+@lru_cache(maxsize=4096)
+def role(name: str) -> str | None:
+    """Why a column of this name is never a feature, or None if it may be one."""
+    name = plain_name(name)
+    return next((why for why, pattern in _ROLES.items() if re.fullmatch(pattern, name)), None)
+
+
+def label_columns(names: Iterable[str]) -> tuple[str | None, str | None]:
+    """The column that holds each row's verdict, and the one that names its family."""
+    spelled = {plain_name(name): name for name in names}
+    if chosen := [name for name in spelled.values() if name.endswith(CHOSEN)]:
+        return chosen[0], None
+    found = [spelled[name] for name in VERDICTS if name in spelled][:1]
+    found += [spelled[name] for name in FAMILIES if name in spelled]
+    if found:
+        found += [spelled[name] for name in _FAMILIES_BESIDE_A_LABEL if name in spelled]
+    verdict, family, *_ = (*found, None, None)
+    return verdict, family
+
+
+def roles(names: Iterable[str]) -> dict[str, str]:
+    """The columns that are never features, each with the reason."""
+    names = list(names)
+    labels = label_columns(name for name in names if not name.endswith(CHOSEN))
+    return {name: why for name in names if (why := LABEL if name in labels else role(name))}
+
+
+def feature_columns(schema: Mapping[str, pl.DataType]) -> tuple[list[str], dict[str, str]]:
+    """The columns of a table that a model may see, and the reason for leaving out each other."""
+    left_out = roles(schema)
+    for name, dtype in schema.items():
+        if dtype in (pl.Datetime, pl.Date, pl.Time):
+            left_out.setdefault(name, TIME)
+        elif dtype.is_nested() or dtype in (pl.Binary, pl.Object, pl.Null):
+            left_out.setdefault(name, "neither number nor text")
+    return [name for name in schema if name not in left_out], left_out
+
+
+def marked_names(names: Iterable[str], options: ReadOptions) -> dict[str, str]:
+    """New names for the columns that the options point at, such that `role` knows them after."""
+    names = list(names)
+    marked = {
+        name: f"{name}_address"
+        for name in map(plain_name, options.address)
+        if name in names and role(name) != ADDRESS
+    }
+    label = plain_name(options.label or "")
+    if label in names and label != label_columns(names)[0]:
+        marked[label] = label + CHOSEN
+    return marked
+
+
+def require_named(names: Iterable[str], options: ReadOptions, file: str) -> None:
+    """A misspelt option would leave a label or an address among the features."""
+    names = list(names)
+    for asked in (*options.ignore, *options.address, *filter(None, [options.label])):
+        if plain_name(asked) not in names:
+            raise SiftwatchError(f"{file} has no column {asked!r}. It has: {', '.join(names)}.")

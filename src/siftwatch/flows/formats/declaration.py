@@ -1,0 +1,70 @@
+"""How a format is declared. Everything else about reading it is shared."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from siftwatch.flows.columns import plain_name
+
+
+@dataclass(frozen=True)
+class Headerless:
+    """The columns of a file that is known by the look of its rows."""
+
+    names: str  # Separated by spaces.
+    row: str  # A pattern for the start of a row, its cells joined by spaces.
+    certain: bool = True  # If not, the user has to name the format.
+
+
+@dataclass(frozen=True)
+class Sensor:
+    """A sensor's records, in whichever syntax they come: text with a header, JSON or Parquet."""
+
+    name: str  # For --input-format.
+    title: str
+    # Each field's spellings, separated by spaces, the best first. A slash steps into a JSON
+    # object. Fields are those of FLOW_SCHEMA, `end`, `src_flags`, `dst_flags`, or the format's own.
+    columns: Mapping[str, str]
+    # A file is this sensor's if it has all the fields of any one of these groups.
+    signs: tuple[str, ...]
+    numbers: tuple[str, ...] = ()  # The format's own fields that are whole numbers.
+    spare: Mapping[str, str] = field(default_factory=dict)  # Read only for want of another field.
+    other_events: pl.Expr | None = None  # True for records that are not about a flow.
+    unusable: Mapping[str, pl.Expr] = field(default_factory=dict)  # Rows to count and skip.
+    derive: Callable[[pl.DataFrame], pl.DataFrame] = lambda rows: rows  # Own fields to common ones.
+    derived: tuple[str, ...] = ()  # The common fields that `derive` always supplies.
+    extras: tuple[str, ...] = ()  # Own fields to keep for the analyst.
+    caveats: Mapping[str, str] = field(default_factory=dict)  # What the lack of a field costs.
+    time_advice: str = "Times must be since the epoch, or like 2024-04-19 08:30:00."
+    one_way: bool = False
+    labelled: bool = True  # Whether a column called `label` is one.
+    headerless: tuple[Headerless, ...] = ()
+    footer: bytes | None = None  # A pattern for lines that are no records.
+
+    def find(self, names: Collection[str]) -> dict[str, str]:
+        """The column, among these plain names, that holds each field."""
+        found: dict[str, str] = {}
+        for name, spellings in self.columns.items():
+            for spelling in map(plain_name, spellings.split()):
+                if spelling in names:
+                    found.setdefault(name, spelling)
+        return found
+
+    def wrote(self, names: Collection[str]) -> bool:
+        found = self.find(names)
+        return any(all(name in found for name in group.split()) for group in self.signs)
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table of features, which keeps its own columns."""
+
+    name: str
+    title: str
+    signs: tuple[str, ...] = ()  # Columns that it always has, after `rename`.
+    rename: Callable[[str], str] = lambda name: name  # One spelling for all its releases.
+    headerless: tuple[Headerless, ...] = ()
+
+    def wrote(self, names: Collection[str]) -> bool:
+        return set(self.signs) <= set(map(self.rename, names))

@@ -1,0 +1,58 @@
+"""nfdump's exports: CSV with the old or the new columns, and JSON."""
+
+import polars as pl
+
+from siftwatch.flows.formats.declaration import Sensor
+from siftwatch.flows.protocols import ACK, FIN, PSH, RST, SYN, flag_bits, with_icmp_ports
+from siftwatch.flows.values import recode
+
+
+def _derive(rows: pl.DataFrame) -> pl.DataFrame:
+    # NetFlow packs ICMP's type and code into the destination port; nfdump may print "type.code".
+    dotted = pl.col("dst_port_text").str.split_exact(".", 1).struct
+    kind, code = (dotted[part].cast(pl.Int64, strict=False) for part in (0, 1))
+    packed = code.is_null()
+    rows = with_icmp_ports(
+        rows,
+        pl.coalesce("icmp_type", pl.when(packed).then(kind // 256).otherwise(kind)),
+        pl.coalesce("icmp_code", pl.when(packed).then(kind % 256).otherwise(code)),
+    )
+    # A two-way record has one set of flags for both directions.
+    flags, answered = pl.col("src_flags"), pl.col("dst_packets") > 0
+    refused = (flags & (SYN | RST | PSH | FIN) == SYN | RST) & (
+        pl.col("dst_packets") >= pl.col("src_packets")
+    )
+    return rows.with_columns(recode(rows["src_flags"], flag_bits, pl.Int64)).with_columns(
+        src_flags=pl.when(answered & refused).then(SYN).otherwise(flags),
+        dst_flags=pl.when(answered & refused).then(RST | ACK).when(answered).then(flags),
+    )
+
+
+NFDUMP = Sensor(
+    name="nfdump",
+    title="nfdump",
+    columns={
+        "ts": "ts firstSeen first t_first",
+        "end": "te lastSeen last t_last",
+        "duration": "td duration",
+        "src_ip": "sa srcAddr src4_addr src6_addr",
+        "src_port": "sp srcPort src_port",
+        "dst_ip": "da dstAddr dst4_addr dst6_addr",
+        "dst_port": "dp dstPort dst_port",
+        "dst_port_text": "dp dstPort dst_port",
+        "proto": "pr proto",
+        "src_flags": "flg flags tcp_flags",
+        "src_packets": "ipkt inPackets in_packets packets",
+        "src_bytes": "ibyt inBytes in_bytes bytes",
+        "dst_packets": "opkt outPackets out_packets",
+        "dst_bytes": "obyt outBytes out_bytes",
+        "icmp_type": "icmp_type",
+        "icmp_code": "icmp_code",
+    },
+    signs=("ts src_ip dst_ip src_bytes",),
+    numbers=("icmp_type", "icmp_code"),
+    derive=_derive,
+    one_way=True,
+    labelled=False,
+    footer=rb"Summary|flows,bytes,packets|\d+(,[\d.]+){5}\s*$|No match",
+)

@@ -1,0 +1,75 @@
+"""Suricata's EVE log: `flow` events, or failing those its one-way `netflow` events."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from siftwatch.flows.formats.declaration import Sensor
+from siftwatch.flows.protocols import service_name, with_icmp_ports
+from siftwatch.flows.values import recode
+
+
+def _derive(rows: pl.DataFrame) -> pl.DataFrame:
+    # Suricata counts whole frames: an Ethernet header, and four bytes for each VLAN tag.
+    link = 14 + 4 * pl.col("vlan").str.count_matches(r"\d+").fill_null(0).cast(pl.Int64)
+    return with_icmp_ports(rows, pl.col("icmp_type"), pl.col("icmp_code")).with_columns(
+        pl.col("src_flags", "dst_flags").str.to_integer(base=16, strict=False),
+        service=recode(rows["service"], service_name),
+        src_bytes=pl.col("src_bytes") - link * pl.col("src_packets"),
+        dst_bytes=pl.col("dst_bytes") - link * pl.col("dst_packets"),
+    )
+
+
+_EVERY_EVENT = {
+    "event": "event_type",
+    "uid": "flow_id",
+    "src_ip": "src_ip",
+    "src_port": "src_port",
+    "dst_ip": "dest_ip",
+    "dst_port": "dest_port",
+    "proto": "proto",
+    "service": "app_proto",
+    "icmp_type": "icmp_type",
+    "icmp_code": "icmp_code",
+    "vlan": "vlan",
+    "signature": "alert/signature",
+}
+
+SURICATA = Sensor(
+    name="suricata",
+    title="Suricata",
+    columns=_EVERY_EVENT
+    | {
+        "ts": "flow/start",
+        "end": "flow/end",
+        "src_packets": "flow/pkts_toserver",
+        "dst_packets": "flow/pkts_toclient",
+        "src_bytes": "flow/bytes_toserver",
+        "dst_bytes": "flow/bytes_toclient",
+        "src_flags": "tcp/tcp_flags_ts",
+        "dst_flags": "tcp/tcp_flags_tc",
+    },
+    signs=("event",),
+    numbers=("icmp_type", "icmp_code"),
+    other_events=pl.col("event") != "flow",
+    unusable={"no event_type": pl.col("event").is_null()},
+    derive=_derive,
+    extras=("signatures",),
+    labelled=False,
+)
+
+SURICATA_NETFLOW = replace(
+    SURICATA,
+    name="suricata-netflow",
+    title="Suricata netflow",
+    columns=_EVERY_EVENT
+    | {
+        "ts": "netflow/start",
+        "end": "netflow/end",
+        "src_packets": "netflow/pkts",
+        "src_bytes": "netflow/bytes",
+        "src_flags": "tcp/tcp_flags",
+    },
+    other_events=pl.col("event") != "netflow",
+    one_way=True,
+)

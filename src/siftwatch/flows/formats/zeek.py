@@ -1,0 +1,65 @@
+"""Zeek's conn log."""
+
+import polars as pl
+
+from siftwatch.flows.formats.declaration import Headerless, Sensor
+from siftwatch.flows.protocols import protocol_name
+from siftwatch.flows.values import recode
+
+_STANDARD = (
+    "ts uid id.orig_h id.orig_p id.resp_h id.resp_p proto service duration orig_bytes resp_bytes "
+    "conn_state local_orig {} missed_bytes history orig_pkts orig_ip_bytes resp_pkts resp_ip_bytes "
+    "{}"
+)
+_RELEASES = (("", ""), ("", "tunnel_parents"), ("local_resp", "tunnel_parents"))
+_RELEASES += (("local_resp", "tunnel_parents ip_proto"),)
+
+
+def _derive(rows: pl.DataFrame) -> pl.DataFrame:
+    if rows["ip_proto"].count() and (unnamed := rows["proto"] == "unknown_transport").any():
+        named = recode(rows["ip_proto"], protocol_name).fill_null(rows["proto"])
+        rows = rows.with_columns(proto=named.zip_with(unnamed, rows["proto"]))
+    for end in ("src", "dst"):
+        if rows[f"{end}_bytes"].has_nulls():
+            headers = pl.when(pl.col("proto") == "tcp").then(40).otherwise(28)
+            estimate = pl.col(f"{end}_payload") + headers * pl.col(f"{end}_packets").fill_null(0)
+            rows = rows.with_columns(pl.col(f"{end}_bytes").fill_null(estimate))
+    return rows
+
+
+ZEEK = Sensor(
+    name="zeek",
+    title="Zeek",
+    columns={
+        "uid": "uid",
+        "ts": "ts @timestamp",
+        "duration": "duration",
+        "src_ip": "id.orig_h id_orig_h id/orig_h orig_h src src_ip",
+        "src_port": "id.orig_p id_orig_p id/orig_p orig_p src_port",
+        "dst_ip": "id.resp_h id_resp_h id/resp_h resp_h dst dst_ip dest_ip",
+        "dst_port": "id.resp_p id_resp_p id/resp_p resp_p dst_port dest_port",
+        "proto": "proto",
+        "ip_proto": "ip_proto",
+        "service": "service",
+        "state": "conn_state",
+        "history": "history",
+        "src_packets": "orig_pkts",
+        "dst_packets": "resp_pkts",
+        "src_bytes": "orig_ip_bytes",
+        "dst_bytes": "resp_ip_bytes",
+        "src_payload": "orig_bytes",
+        "dst_payload": "resp_bytes",
+        "log": "_path",
+    },
+    signs=("ts state", "ts src_packets", "ts src_payload", "ts log", "src_ip src_packets"),
+    # Payload counts come from TCP sequence numbers and can be absurd.
+    spare={"src_payload": "src_bytes", "dst_payload": "dst_bytes"},
+    other_events=~pl.col("log").is_in(["conn", "conn_red"]).fill_null(True),
+    derive=_derive,
+    extras=("history",),
+    caveats={"src_bytes": "The log has no orig_ip_bytes, so bytes are estimated from payload."},
+    headerless=tuple(
+        Headerless(_STANDARD.format(*release), r"\d+\.\d{6} \w+ [\da-f.:]+ \d+ ", certain=False)
+        for release in _RELEASES
+    ),
+)

@@ -1,0 +1,96 @@
+"""Paths to the files behind them: folders walked in order, and archives opened."""
+
+import os
+import re
+import zipfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from siftwatch.errors import SiftwatchError
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str  # As messages show it.
+    path: Path | None  # None is standard input.
+    size: int | None = None  # As stored; None for a pipe.
+    member: str | None = None  # Its name inside a zip archive.
+    group: str | None = None  # The folder or archive in which it was found, if it was not named.
+
+
+def find_sources(paths: Paths) -> list[Source]:
+    """Every file that the paths name or hold, in reading order."""
+    sources: list[Source] = []
+    for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        path = Path(given)
+        try:
+            if os.fspath(given) == "-":
+                found = [Source("standard input", None)]
+            elif path.is_dir():
+                found = [s for file in _walk(path, set()) for s in _inside(file, str(path))]
+            else:
+                found = _inside(path, None)
+        except OSError as error:
+            raise SiftwatchError(f"{error.filename or path}: {error.strerror}.") from None
+        if not found:
+            raise SiftwatchError(f"{path} holds no files.")
+        sources += found
+    if not sources:
+        raise SiftwatchError("No files were given.")
+    return sources
+
+
+def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Links are followed, as Zeek's `current` is one, but nothing is read twice."""
+    entries = [path for path in folder.iterdir() if not path.name.startswith(".")]
+    for path in sorted(entries, key=lambda path: _age(path.name)):
+        if (real := Path(os.path.realpath(path))) not in seen:
+            seen.add(real)
+            if path.is_dir():
+                yield from _walk(path, seen)
+            elif path.is_file():
+                yield path
+
+
+def _age(name: str) -> tuple[list[str], int]:
+    """Oldest first: dates and numbers ascend, but logrotate's `.2` comes before its `.1`."""
+    stem = re.sub(r"\.(gz|zst|bz2|xz)$", "", name)
+    rotated = re.fullmatch(r"(.*\.(?:log|json))\.(\d{1,3})", stem)
+    stem, turns = (rotated[1], int(rotated[2])) if rotated else (stem, 0)
+    stem = re.sub(r"(\.(?:log|json))([-.]\d.*)$", r"\2\1", stem)  # A dated eve.json is older.
+    return [re.sub(r"\d+", lambda n: n[0].zfill(20), part) for part in stem.split("/")], -turns
+
+
+def _inside(path: Path, group: str | None) -> list[Source]:
+    name, size = str(path), path.stat().st_size
+    if not path.is_file():
+        return [Source(name, path)]
+    with path.open("rb") as file:
+        if file.read(4) != b"PK\x03\x04":
+            return [Source(name, path, size, group=group)]
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = data_members(archive)
+    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+        raise SiftwatchError(f"{name} is cut short or damaged: {error}.") from None
+    if sum(member.compress_size for member in members) > size:
+        raise SiftwatchError(f"{name} is damaged, or a decompression bomb: its files overlap.")
+    if any(member.filename == "[Content_Types].xml" for member in members):
+        return [Source(name, path, size, group=group)]  # A workbook, to be refused by name.
+    group = group or (name if len(members) > 1 else None)
+    return [
+        Source(f"{name}/{member.filename}", path, member.compress_size, member.filename, group)
+        for member in sorted(members, key=lambda member: _age(member.filename))
+    ]
+
+
+def data_members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
+    """An archive's files, without the hidden ones that macOS adds."""
+    return [
+        member
+        for member in archive.infolist()
+        if not member.filename.endswith("/") and not Path(member.filename).name.startswith(".")
+    ]

@@ -1,0 +1,161 @@
+"""A source's bytes, decompressed, with a limit on how far they may expand."""
+
+import bz2
+import gzip
+import io
+import lzma
+import shutil
+import sys
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import zstandard
+
+from siftwatch.errors import SiftwatchError
+from siftwatch.flows.sources import Source, data_members
+from siftwatch.flows.syntax.layout import WrongKind
+
+# Logs shrink about tenfold, and KDD, which is mostly duplicates, about fortyfold.
+MOST_EXPANSION, FREE_EXPANSION = 250, 64 << 20
+_MOST_LAYERS = 2
+_HEAD_BYTES = 1 << 18
+_DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zstandard.ZstdError, zipfile.BadZipFile)
+_DAMAGE += (RuntimeError, ValueError)  # What zipfile raises for passwords and unknown methods.
+
+
+class Stream:
+    """The content of an open source: `head`, then whatever `read` returns."""
+
+    def __init__(self, source: Source, stack: ExitStack) -> None:
+        self.source, self._stack = source, stack
+        self._expanded = 0
+        raw = (
+            sys.stdin.buffer if source.path is None else stack.enter_context(source.path.open("rb"))
+        )
+        self._stored = _Counted(raw)
+        file: Any = self._member(self._stored) if source.member else self._stored
+        self.compressed = bool(source.member)
+        for _ in range(_MOST_LAYERS + 1):
+            self._file, self.head = file, b""
+            self.head = self.read(8)
+            opener = next((o for magic, o in _OPENERS.items() if self.head.startswith(magic)), None)
+            if self.head.startswith(b"PK\x03\x04"):
+                file = self._member(stack.enter_context(self.as_file().open("rb")))
+            elif opener:
+                file = opener(_Counted(file, self.head))
+            else:
+                self.head += self.read(_HEAD_BYTES)
+                return
+            self.compressed = True
+        raise WrongKind(source.name, f"it is compressed more than {_MOST_LAYERS} times over.")
+
+    @property
+    def position(self) -> int:
+        """Stored bytes read so far."""
+        return self._stored.count
+
+    def read(self, size: int) -> bytes:
+        with reporting(self.source.name):
+            data = self._file.read(size)
+        self._expanded += len(data)
+        if self._expanded > FREE_EXPANSION + MOST_EXPANSION * self.position:
+            raise SiftwatchError(
+                f"{self.source.name} expands more than {MOST_EXPANSION} times, like a "
+                "decompression bomb. If you trust it, decompress it first."
+            )
+        return data
+
+    def as_file(self) -> Path:
+        """The content as a file on disk, for readers that jump about in it."""
+        if self.source.path and self.source.size is not None and not self.compressed:
+            return self.source.path
+        path = Path(self._stack.enter_context(tempfile.TemporaryDirectory())) / "content"
+        with reporting(f"a temporary copy of {self.source.name}"), path.open("wb") as copy:
+            copy.write(self.head)
+            shutil.copyfileobj(self, copy, 1 << 20)  # type: ignore[misc]
+        return path
+
+    def _member(self, file: Any) -> Any:
+        archive = self._stack.enter_context(zipfile.ZipFile(file))
+        if file is self._stored:
+            return archive.open(str(self.source.member))
+        members = data_members(archive)
+        if "[Content_Types].xml" in archive.namelist():
+            raise WrongKind(self.source.name, "it is an Office file. Save the sheet as CSV.")
+        if len(members) != 1:
+            raise WrongKind(self.source.name, "give this zip archive as a file of its own.")
+        self._stored.count = max(self._stored.count, members[0].compress_size)
+        return archive.open(members[0])
+
+
+@contextmanager
+def open_stream(source: Source) -> Iterator[Stream]:
+    with ExitStack() as stack:
+        with reporting(source.name):
+            stream = Stream(source, stack)
+        yield stream
+
+
+@contextmanager
+def reporting(name: str) -> Iterator[None]:
+    try:
+        yield
+    except SiftwatchError:
+        raise
+    except (OSError, *_DAMAGE) as error:
+        if cause := getattr(error, "strerror", None):
+            raise SiftwatchError(f"{name}: {cause}.") from None
+        raise SiftwatchError(f"{name} is cut short or damaged: {error}.") from None
+
+
+class _Counted:
+    """A file that counts what is read from it, and can start with bytes already taken."""
+
+    def __init__(self, file: Any, taken: bytes = b"") -> None:
+        self._file, self._taken, self.count = file, io.BytesIO(taken), 0
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._taken.read(size)
+        data += self._file.read(size - len(data) if size >= 0 else size)
+        self.count += len(data)
+        return data
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+
+class _Zstd:
+    """The library's own reader ends a truncated file without a word, so frames are followed here."""
+
+    def __init__(self, file: Any) -> None:
+        self._file, self._frame = file, zstandard.ZstdDecompressor().decompressobj()
+        self._ready = bytearray()
+
+    def read(self, size: int) -> bytes:
+        while len(self._ready) < size:
+            # Small pieces, because each byte can stand for 32 kB.
+            piece = (self._frame.eof and self._frame.unused_data) or self._file.read(1024)
+            if not piece and self._frame.eof:
+                break
+            if not piece:
+                raise EOFError("it ends inside a frame")
+            if self._frame.eof:
+                self._frame = zstandard.ZstdDecompressor().decompressobj()
+            self._ready += self._frame.decompress(piece)
+        data = bytes(memoryview(self._ready)[:size])
+        del self._ready[:size]
+        return data
+
+
+_OPENERS: dict[bytes, Callable[[Any], Any]] = {
+    b"\x1f\x8b": lambda file: gzip.GzipFile(fileobj=file, mode="rb"),
+    b"\x28\xb5\x2f\xfd": _Zstd,
+    b"\x50\x2a\x4d\x18": _Zstd,  # pzstd starts with a skippable frame.
+    b"BZh9": bz2.BZ2File,
+    b"\xfd7zXZ\x00": lzma.LZMAFile,
+}

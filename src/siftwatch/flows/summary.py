@@ -1,0 +1,156 @@
+"""What a read found, and everything that it left behind."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+import polars as pl
+
+from siftwatch.errors import SiftwatchError
+from siftwatch.flows.schema import LINE, is_flows
+
+_MOST_FILES_LISTED = 10
+
+
+@dataclass
+class Skipped:
+    rows: int
+    first: str  # The file and line of the first such row, with the value at fault.
+
+
+@dataclass
+class ReadSummary:
+    flows: int = 0
+    files: int = 0
+    formats: list[str] = field(default_factory=list)
+    earliest: datetime | None = None
+    latest: datetime | None = None
+    two_way: int = 0  # Flows with packets in both directions.
+    paired: int = 0  # Flows made of two one-way records.
+    other_events: int = 0  # Well-formed records that are not flows, such as DNS events.
+    skipped: dict[str, Skipped] = field(default_factory=dict)  # By reason.
+    skipped_files: dict[str, str] = field(default_factory=dict)  # With the reason.
+    left_out: dict[str, str] = field(default_factory=dict)  # Columns that are no features, and why.
+    absent: list[str] = field(default_factory=list)  # Fields that a sensor did not record.
+    notes: list[str] = field(default_factory=list)
+    advice: list[str] = field(default_factory=list)  # How to make skipped rows readable.
+
+    @property
+    def rows_skipped(self) -> int:
+        return sum(skipped.rows for skipped in self.skipped.values())
+
+    @property
+    def warnings(self) -> list[str]:
+        warnings = list(self.notes)
+        if self.absent:
+            warnings.append(f"Not recorded by the sensor: {', '.join(self.absent)}.")
+        if self.earliest and self.flows >= 10 and self.two_way < self.flows / 100:
+            warnings.append("Almost no flow has a reply: the sensor may see one direction only.")
+        return warnings
+
+    def count(self, flows: pl.DataFrame) -> None:
+        self.flows += len(flows)
+        if len(flows) and is_flows(flows):
+            self._span(flows["ts"].min(), flows["ts"].max())
+            self.two_way += int(((flows["src_packets"] > 0) & (flows["dst_packets"] > 0)).sum())
+
+    def skip(self, reason: str, rows: int, first: str) -> None:
+        self.skipped.setdefault(reason, Skipped(0, first)).rows += rows
+
+    def warn(self, note: str) -> None:
+        _extend(self.notes, [note])
+
+    def advise(self, remedy: str) -> None:
+        _extend(self.advice, [remedy])
+
+    def recognised(self, title: str, absent: list[str]) -> None:
+        _extend(self.formats, [title])
+        _extend(self.absent, absent)
+
+    def merge(self, later: "ReadSummary") -> None:
+        """Add the summary of the input that follows this one's."""
+        for name in ("flows", "files", "two_way", "paired", "other_events"):
+            setattr(self, name, getattr(self, name) + getattr(later, name))
+        for name in ("formats", "absent", "notes", "advice"):
+            _extend(getattr(self, name), getattr(later, name))
+        for reason, skipped in later.skipped.items():
+            self.skip(reason, skipped.rows, skipped.first)
+        self.skipped_files |= later.skipped_files
+        self.left_out |= later.left_out
+        if later.earliest:
+            self._span(later.earliest, later.latest)
+
+    def require_flows(self, name: str) -> None:
+        """Refuse input that gave no flows at all, with what was found in their place."""
+        if self.flows:
+            return
+        causes = self.skipped_lines()[:3] + self._skipped_file_lines()
+        if self.other_events:
+            causes.append(f"It has only {_many(self.other_events, 'event')} of other kinds.")
+        raise SiftwatchError(" ".join([f"{name} holds no flows to read.", *causes, *self.advice]))
+
+    def lines(self) -> list[str]:
+        """The summary as people read it."""
+        read = f"Read {_many(self.flows, 'flow')} from {_many(self.files, 'file')}"
+        if self.formats:
+            read += f" ({', '.join(self.formats)})"
+        if self.earliest:
+            read += f", {self.earliest:%Y-%m-%d %H:%M:%S} to {self.latest:%Y-%m-%d %H:%M:%S} UTC"
+        lines = [read + "."]
+        if self.paired:
+            lines.append(f"Paired {2 * self.paired:,} one-way records.")
+        if self.other_events:
+            lines.append(f"Passed over {_many(self.other_events, 'event')} of other kinds.")
+        lines += self.skipped_lines() + self.advice + self._skipped_file_lines()
+        if self.left_out:
+            columns = ", ".join(f"{name} ({why})" for name, why in self.left_out.items())
+            lines.append(f"Left out of the features: {columns}.")
+        return lines + [f"Warning: {warning}" for warning in self.warnings]
+
+    def skipped_lines(self) -> list[str]:
+        return [
+            f"Skipped {_many(skipped.rows, 'row')}: {reason} (first at {skipped.first})."
+            for reason, skipped in self.skipped.items()
+        ]
+
+    def _skipped_file_lines(self) -> list[str]:
+        files = list(self.skipped_files.items())
+        lines = [f"Skipped {name}: {reason}" for name, reason in files[:_MOST_FILES_LISTED]]
+        more = len(files) - len(lines)
+        return lines + [f"Skipped {_many(more, 'more file')}."] * bool(more)
+
+    def _span(self, earliest: Any, latest: Any) -> None:
+        self.earliest = min(self.earliest or earliest, earliest)
+        self.latest = max(self.latest or latest, latest)
+
+
+@dataclass
+class Ledger:
+    """Where one file's rows are turned away, so that none leaves uncounted."""
+
+    name: str
+    summary: ReadSummary
+    unit: str = "line"
+
+    def skip(self, reason: str, rows: int, line: int, value: object = None) -> None:
+        shown = "" if value is None else f": {str(value)[:40]!r}"
+        self.summary.skip(reason, rows, f"{self.name}, {self.unit} {line}{shown}")
+
+    def reject(
+        self, rows: pl.DataFrame, bad: pl.Series, reason: str, column: str | None = None
+    ) -> pl.DataFrame:
+        """`rows` without the bad ones, which are counted and shown by their value in `column`."""
+        if not bad.any():
+            return rows
+        bad = bad.fill_null(False)
+        first = int(bad.arg_true()[0])
+        self.skip(reason, int(bad.sum()), rows[LINE][first], column and rows[column][first])
+        return rows.filter(~bad)
+
+
+def _many(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _extend(known: list[str], more: list[str]) -> None:
+    known += [item for item in more if item not in known]

@@ -1,0 +1,1 @@
+"""How records are laid out in a file, whichever sensor wrote them."""

@@ -1,0 +1,89 @@
+"""Lines of JSON objects to a frame. Every line ends up as a row, or in the ledger."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from siftwatch.flows.schema import LINE
+from siftwatch.flows.summary import Ledger
+from siftwatch.flows.syntax.lines import Lines
+
+_BROKEN = "not a JSON object"
+
+
+def parse_json(lines: Lines, wanted: dict[str, Any], ledger: Ledger) -> pl.DataFrame:
+    """The wanted keys in their types, or as text in a block where some value does not fit."""
+    lines = lines.where(np.diff(lines.ends, prepend=0) > 1)
+    first = load_object(lines[0]) if len(lines) else None
+    # Times come as numbers or as text, and text holds either.
+    typed = {
+        key: pl.String if "/" in key and dtype == pl.Float64 else dtype
+        for key, dtype in wanted.items()
+    } | {
+        key: pl.String
+        for key, value in (first or {}).items()
+        if key in wanted and isinstance(value, str)
+    }
+    text = dict.fromkeys(wanted, pl.String)
+    rows = _parse(lines, typed)
+    if rows is None:
+        rows = _parse(lines, text)
+    if rows is None:
+        good = np.array([load_object(lines[index]) is not None for index in range(len(lines))])
+        broken = [index for index in np.flatnonzero(~good) if lines[index].strip()]
+        if broken:
+            shown = lines[broken[0]].decode(errors="replace").strip()
+            ledger.skip(_BROKEN, len(broken), lines.numbers[broken[0]], shown)
+        rows = pl.concat(_by_halves(lines.where(good), text, ledger))
+    return rows
+
+
+def load_object(line: bytes) -> dict[str, Any] | None:
+    try:
+        value = json.loads(line.decode(errors="replace"))
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def keys_of(record: dict[str, Any]) -> Iterator[str]:
+    for key, value in record.items():
+        yield from (f"{key}/{inner}" for inner in value) if isinstance(value, dict) else [key]
+
+
+def _by_halves(lines: Lines, types: dict[str, Any], ledger: Ledger) -> Iterator[pl.DataFrame]:
+    """Find the few lines that Python accepts and polars does not, such as those with NaN."""
+    rows = _parse(lines, types)
+    if rows is not None:
+        yield rows
+    elif len(lines) == 1:
+        ledger.skip(_BROKEN, 1, lines.numbers[0], lines[0].decode(errors="replace"))
+        yield from _by_halves(lines.between(0, 0), types, ledger)
+    else:
+        yield from _by_halves(lines.between(0, len(lines) // 2), types, ledger)
+        yield from _by_halves(lines.between(len(lines) // 2, len(lines)), types, ledger)
+
+
+def _parse(lines: Lines, types: dict[str, Any]) -> pl.DataFrame | None:
+    if not len(lines):
+        return pl.DataFrame(schema=types | {LINE: pl.Int64})
+    if not lines[0].lstrip().startswith(b"{"):
+        return None
+    nested: dict[str, dict[str, Any]] = {}
+    for key, dtype in types.items():
+        if "/" in key:
+            outer, inner = key.split("/", 1)
+            nested.setdefault(outer, {})[inner] = dtype
+    schema = {key: dtype for key, dtype in types.items() if "/" not in key}
+    schema |= {outer: pl.Struct(inner) for outer, inner in nested.items()}
+    data = lines.data if lines.data.isascii() else lines.data.decode(errors="replace").encode()
+    try:
+        rows = pl.read_ndjson(data, schema=schema)
+    except pl.exceptions.PolarsError:
+        return None
+    if len(rows) != len(lines):
+        return None
+    return rows.unnest(list(nested), separator="/").with_columns(pl.Series(LINE, lines.numbers))

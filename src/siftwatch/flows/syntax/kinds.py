@@ -1,0 +1,48 @@
+"""What each column of a table holds, judged once from its first rows."""
+
+import re
+
+import polars as pl
+
+from siftwatch.flows.values import IPV4, is_blank, to_numbers
+
+# A column of numbers may hold a few bad cells. Those rows are skipped; the column stays numeric.
+_SHARE_OF_NUMBERS = 0.5
+_ADDRESS = rf"{IPV4}|^[0-9a-fA-F]{{0,4}}(:[0-9a-fA-F]{{0,4}}){{3,7}}$|^[0-9a-fA-F]*::[0-9a-fA-F]*$"
+_TIMESTAMP = r"^\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}([ T]\d{1,2}:\d\d.*)?$"
+
+
+def column_kinds(sample: pl.DataFrame, decimal_comma: bool = False) -> dict[str, str]:
+    """Each column's kind, leaving out empty columns without a name, and repeats of a column."""
+    kinds = {}
+    for cells in sample:
+        nameless = cells.name.startswith("unnamed_") and cells.null_count() == len(cells)
+        twin = re.sub(r"_\d+$", "", cells.name)
+        repeat = twin in kinds and _is_repeat(cells, sample[twin], sample.columns)
+        if not (nameless or repeat or cells.dtype.is_nested() or cells.dtype == pl.Binary):
+            kinds[cells.name] = _kind(cells, decimal_comma)
+    return kinds
+
+
+def _is_repeat(cells: pl.Series, twin: pl.Series, names: list[str]) -> bool:
+    """A second column of one name bears its place as a number, or 1 if pandas saved it."""
+    numbered = cells.name in (f"{twin.name}_1", f"{twin.name}_{names.index(cells.name)}")
+    return numbered and cells.equals(twin)
+
+
+def _kind(cells: pl.Series, decimal_comma: bool) -> str:
+    if cells.name == "uid":
+        return "text"
+    if cells.dtype in (pl.Datetime, pl.Date, pl.Time):
+        return "timestamp"
+    if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Duration):
+        return "number"
+    text = cells.cast(pl.String).drop_nulls()
+    if len(text) and not text.cast(pl.Float64, strict=False).has_nulls():
+        return "number"
+    text = text.filter(~is_blank(text))
+    for kind, pattern in (("address", _ADDRESS), ("timestamp", _TIMESTAMP)):
+        if text.str.contains(pattern).sum() > 0.9 * len(text):
+            return kind
+    numbers = to_numbers(text, decimal_comma).count()
+    return "number" if numbers > _SHARE_OF_NUMBERS * len(text) else "text"

@@ -1,0 +1,53 @@
+"""What the start of a file says about the rest of it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from siftwatch.errors import SiftwatchError
+from siftwatch.flows.columns import plain_name
+
+MOST_COLUMNS = 5_000
+
+
+class WrongKind(SiftwatchError):
+    """A file that holds no flows. In a folder it is skipped and listed."""
+
+    def __init__(self, name: str, reason: str, final: bool = False) -> None:
+        super().__init__(name, reason, final)
+        self.reason = reason
+        self.final = final  # Whether more of the file could not change the verdict.
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Plain data, so that a feed can save it and a cluster can send it."""
+
+    syntax: str  # zeek, delimited, json-lines, json-document, parquet or capture
+    format: str = ""
+    names: list[str] = field(default_factory=list)  # Plain names; for JSON, keys as written.
+    # For a table: the columns to keep, each a number, text, an address or a timestamp.
+    kinds: dict[str, str] = field(default_factory=dict)
+    separator: str = ","
+    nulls: list[str] = field(default_factory=list)
+    decimal_comma: bool = False
+    header_lines: int = 0
+    log: str = ""  # Zeek's #path.
+    spaced: bool = False  # IoT-23 parts its last columns by three spaces.
+
+    @property
+    def is_json(self) -> bool:
+        return self.syntax.startswith("json")
+
+
+def column_names(header: Iterable[str]) -> list[str]:
+    """Plain names, all different: a repeated one gets a number."""
+    names: dict[str, None] = {}
+    for place, cell in enumerate(header):
+        name = plain_name(cell) or f"unnamed_{place}"
+        while name in names:
+            name = f"{name}_{place}"
+        names[name] = None
+    return list(names)

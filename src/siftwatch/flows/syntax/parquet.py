@@ -1,0 +1,46 @@
+"""Parquet files, a slice at a time."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import polars as pl
+
+from siftwatch.errors import SiftwatchError
+from siftwatch.flows.schema import LINE
+from siftwatch.flows.syntax.layout import column_names
+
+_CELLS_PER_BATCH = 8_000_000
+
+
+class ParquetFile:
+    def __init__(self, path: Path, name: str) -> None:
+        self._name = name
+        with self._guard():
+            scan = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
+            written = scan.collect_schema().names()
+            self.names = column_names(written)
+            self._scan = scan.rename(dict(zip(written, self.names, strict=True)))
+            self.rows: int = scan.select(pl.len()).collect().item()
+
+    def head(self, rows: int) -> pl.DataFrame:
+        with self._guard():
+            return self._scan.head(rows).collect()
+
+    def batches(self, columns: Iterable[str]) -> Iterator[pl.DataFrame]:
+        columns = list(columns)
+        size = min(200_000, _CELLS_PER_BATCH // len(columns))
+        words = pl.selectors.categorical() | pl.selectors.enum() | pl.selectors.nested()
+        for start in range(0, self.rows, size):
+            with self._guard():
+                rows = self._scan.select(columns).slice(start, size).collect()
+                rows = rows.with_columns(words.cast(pl.String))
+            yield rows.with_row_index(LINE, start + 1)
+
+    @contextmanager
+    def _guard(self) -> Iterator[None]:
+        try:
+            yield
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+            cause = str(error).partition("\n")[0]
+            raise SiftwatchError(f"{self._name} is cut short or damaged: {cause}") from None

@@ -1,0 +1,147 @@
+"""Cells to numbers, times and addresses. A cell that cannot be read becomes null."""
+
+import re
+import socket
+import unicodedata
+from collections.abc import Callable
+from typing import Any
+
+import polars as pl
+
+from siftwatch.flows.schema import TIME
+
+NO_VALUE = ("", "-", "?", "na", "n/a", "#n/a", "null", "none", "nan", "(empty)")
+
+_OCTET = "(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
+IPV4 = rf"^(?:{_OCTET}\.){{3}}{_OCTET}$"
+
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([, '’]\d{3})+(\.\d+)?")
+
+_ZONED = ("%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%d %H:%M:%S%.f%#z", "%Y-%m-%d %H:%M:%S%.f UTC")
+_LOCAL = ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y/%m/%d %H:%M:%S%.f")
+_END_OF_TIME = 7_258_118_400_000_000  # The year 2200, in microseconds.
+
+
+def recode(cells: pl.Series, meaning: Callable[[Any], Any], dtype: Any = pl.String) -> pl.Series:
+    """`meaning` of each cell, worked out once for each distinct value."""
+    old = cells.unique().drop_nulls()
+    new = pl.Series([meaning(value) for value in old], dtype=dtype)
+    if new.dtype == old.dtype and new.equals(old):
+        return cells
+    if old.is_empty():
+        return cells.cast(dtype)
+    return cells.replace_strict(old, new, default=None, return_dtype=dtype)
+
+
+def is_blank(cells: pl.Series) -> pl.Series:
+    """Where a cell says that it has no value."""
+    if cells.dtype != pl.String:
+        return cells.is_null()
+    return cells.str.strip_chars().str.to_lowercase().is_in(NO_VALUE).fill_null(True)
+
+
+def to_numbers(cells: pl.Series, decimal_comma: bool = False) -> pl.Series:
+    """Float64 from text as sensors and spreadsheets write it; numbers stay as they are."""
+    if cells.dtype.is_integer():
+        return cells
+    if cells.dtype != pl.String:
+        return cells.cast(pl.Float64, strict=False)
+    if decimal_comma:
+        cells = cells.str.replace_many([",", "."], [".", ","])
+    numbers = cells.cast(pl.Float64, strict=False)
+    if numbers.null_count() == cells.null_count():
+        return numbers
+    odd = (numbers.is_null() & cells.is_not_null()).arg_true()
+    return numbers.scatter(odd, recode(cells.gather(odd), _number, pl.Float64))
+
+
+def _number(text: str) -> float | None:
+    text = unicodedata.normalize("NFKC", text).strip().replace("−", "-")
+    if _GROUPED.fullmatch(text):
+        text = re.sub(r"[, '’]", "", text)
+    try:
+        if text.lower() in ("true", "false"):
+            return float(text.lower() == "true")
+        if text.startswith("0x"):
+            return float(int(text, 16))
+        return None if "_" in text else float(text)
+    except (ValueError, OverflowError):
+        return None
+
+
+def to_times(
+    cells: pl.Series, timezone: str | None, decimal_comma: bool = False
+) -> tuple[pl.Series, bool]:
+    """UTC times, and whether any was written without a zone."""
+    if isinstance(cells.dtype, pl.Datetime):
+        local = cells.dtype.time_zone is None
+        return _in_utc(cells, timezone) if local else cells.cast(TIME), local
+    if cells.dtype.is_numeric():
+        return _from_epoch(cells), False
+    cells = cells.cast(pl.String)
+    times, local = pl.Series(cells.name, dtype=TIME).clear(len(cells)), False
+    # The first cell's spelling goes first, so the others are tried on few cells or none.
+    first = cells.head(1)
+    spellings = sorted(
+        (None, *_ZONED, *_LOCAL), key=lambda s: _spelled(first, s, decimal_comma).has_nulls()
+    )
+    for spelling in spellings:
+        if times.null_count() == cells.null_count():
+            break
+        unread = cells if times.null_count() == len(cells) else cells.set(times.is_not_null(), None)
+        found = _spelled(unread, spelling, decimal_comma)
+        if spelling in _LOCAL:
+            local |= found.null_count() < len(found)
+            found = _in_utc(found, timezone)
+        times = found.cast(TIME) if unread is cells else times.fill_null(found.cast(TIME))
+    return _plausible(times.to_physical()), local
+
+
+def _spelled(cells: pl.Series, spelling: str | None, decimal_comma: bool) -> pl.Series:
+    if spelling is None:
+        digits = cells.str.replace(",", ".") if decimal_comma else cells
+        return _from_epoch(digits.cast(pl.Float64, strict=False))
+    return cells.str.to_datetime(spelling, time_unit="us", strict=False, cache=False)
+
+
+def _from_epoch(numbers: pl.Series) -> pl.Series:
+    """Seconds, or a finer unit where seconds would fall after the year 5000."""
+    numbers = numbers.cast(pl.Float64)
+    micros = numbers * 1e6
+    if (numbers >= 1e11).any():
+        for least, scale in ((1e11, 1e3), (1e14, 1.0), (1e17, 1e-3)):
+            micros = (numbers * scale).zip_with(numbers >= least, micros)
+    return _plausible(micros.round().cast(pl.Int64, strict=False))
+
+
+def _plausible(micros: pl.Series) -> pl.Series:
+    wild = (micros < 0) | (micros > _END_OF_TIME)
+    return (micros.set(wild.fill_null(False), None) if wild.any() else micros).cast(TIME)
+
+
+def _in_utc(local: pl.Series, timezone: str | None) -> pl.Series:
+    if timezone:
+        local = local.dt.replace_time_zone(timezone, ambiguous="earliest", non_existent="null")
+    return local.cast(TIME)
+
+
+def to_addresses(cells: pl.Series) -> pl.Series:
+    """IP addresses in their one canonical spelling."""
+    cells = cells.cast(pl.String)
+    distinct = cells.unique()
+    others = distinct.filter(~distinct.str.contains(IPV4))
+    canonical = pl.Series([_address(text) for text in others], dtype=pl.String)
+    return cells if canonical.equals(others) else cells.replace(others, canonical)
+
+
+def _address(text: str) -> str | None:
+    text = text.strip()
+    if re.match(IPV4, text):
+        return text
+    try:
+        packed = socket.inet_pton(socket.AF_INET6, text.partition("%")[0])
+    except (OSError, ValueError):
+        return None
+    if packed.startswith(b"\0" * 10 + b"\xff\xff"):  # An IPv4 host, as a dual stack shows it.
+        return socket.inet_ntoa(packed[12:])
+    return socket.inet_ntop(socket.AF_INET6, packed)

@@ -12,8 +12,9 @@ from sklearn.tree import DecisionTreeClassifier
 
 from siftwatch import SiftwatchError, strategies
 from siftwatch.models import SigmoidNetwork
+from siftwatch.strategies import Strategy
 
-NAMES = [name for name in strategies.__all__ if name.islower()]
+NAMES = [name for name in strategies.__all__ if isinstance(getattr(strategies, name), Strategy)]
 X = np.random.default_rng(0).normal(size=(60, 3))
 Y = (X[:, 0] > 0).astype(int)
 TOLD = np.arange(20)

@@ -1,6 +1,7 @@
 """Which rows to ask about. Arrays only.
 
-Every strategy is called as `strategy(classifier, X, rows, labels, n)`: see `Strategy`.
+Every strategy for classifiers is called as `strategy(classifier, X, rows, labels, n)`: see
+`Strategy`. `boundary_neighbourhood` ranks by a one-class model's scores instead.
 """
 
 from typing import TYPE_CHECKING
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING
 from siftwatch.lazy import exports
 
 if TYPE_CHECKING:
+    from siftwatch.strategies.boundary import boundary_neighbourhood
     from siftwatch.strategies.change import gradient_length, model_change, model_change_steps
     from siftwatch.strategies.committees import (
         bagging_kl,
@@ -32,6 +34,7 @@ __all__ = [
     "bagging_vote_entropy",
     "boosting_kl",
     "boosting_vote_entropy",
+    "boundary_neighbourhood",
     "committee",
     "entropy",
     "gradient_length",
@@ -44,6 +47,7 @@ __all__ = [
 ]
 __getattr__ = exports(
     __name__,
+    boundary=["boundary_neighbourhood"],
     change=["gradient_length", "model_change", "model_change_steps"],
     committees=[
         "bagging_kl",

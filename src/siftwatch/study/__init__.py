@@ -1,0 +1,1 @@
+"""Simulations on labelled data, the papers' experiments, and their reports."""

@@ -1,0 +1,170 @@
+"""The sampling study's methods: its network, taught on the rows that a strategy chooses."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from siftwatch import strategies
+from siftwatch.learner.method import Answers, Matrix, Method, Model, Picks, Pool, Rows
+from siftwatch.models.network_kernels import Floats
+from siftwatch.models.network_layers import Layers, mean_and_spread
+from siftwatch.strategies.summary import summarise
+
+if TYPE_CHECKING:
+    from siftwatch.models.network import SigmoidNetwork
+
+MOST_TAUGHT = 1000  # rows; every epoch passes over them all, so more answers are summarised
+AT_RANDOM = "Drawn at random."
+
+
+@dataclass(frozen=True)
+class NetworkModel(Model):
+    layers: Layers  # its first class is benign
+    families: Rows  # the answers' class for each of its other classes; 0 for attacks at large
+
+    def __post_init__(self) -> None:
+        if self.families.shape != (max(self.layers.sizes[-1] - 1, 1),):
+            raise ValueError("The network's outputs do not match its families.")
+
+    def score(self, X: Matrix) -> Floats:
+        return 1 - self.layers.probabilities(X)[:, 0]
+
+    def classify(self, X: Matrix) -> Rows:
+        return self.families[self.layers.probabilities(X)[:, 1:].argmax(axis=1)]
+
+
+class Sampling(Method):
+    """Algorithm 1 of the paper. Further options, such as `hidden`, go to `SigmoidNetwork`.
+
+    Until both benign flows and attacks have been answered, it flags nothing and asks at random.
+    """
+
+    model_type = NetworkModel
+    strategy: ClassVar[str]  # by name, since strategies load scikit-learn and scoring must not
+    reason: ClassVar[str]
+    by_family: ClassVar[bool] = False  # a class for each family, not one for all attacks
+
+    def __init__(self, pool: Pool, seed: int, **options: object) -> None:
+        super().__init__(pool, seed)
+        self._options = options
+
+    def fit(self, answers: Answers) -> NetworkModel:
+        if not _holds_both(answers):
+            blank = Layers.blank(*self._scaling, [self.pool.X.shape[1], 1])
+            blank.matrices[0][0, -1] = -30  # the only weight: a bias that scores every row 0
+            return NetworkModel(0.5, blank, np.zeros(1, np.int64))
+        taught = self._taught(answers)
+        network = self._network().fit(self.pool.X[taught.rows], taught.classes, taught.weights)
+        return NetworkModel(0.5, network.layers_, network.classes_[1:] * self.by_family)
+
+    def choose(self, answers: Answers, model: Model, open_rows: NDArray[np.bool_], n: int) -> Picks:
+        assert isinstance(model, NetworkModel)
+        taught, network, ready = self._taught(answers), self._network(), _holds_both(answers)
+        network.layers_, network.classes_ = model.layers, np.unique(taught.classes)
+        strategy = getattr(strategies, self.strategy if ready else "random")
+        rows = strategy(
+            network,
+            self.pool.X,
+            taught.rows,
+            taught.classes,
+            n,
+            seed=np.random.default_rng([self.seed, len(answers.rows)]),
+            weights=taught.weights,
+            allowed=open_rows,
+        )
+        return Picks(rows, [self.reason if ready else AT_RANDOM] * len(rows))
+
+    @cached_property
+    def _scaling(self) -> tuple[Floats, Floats]:
+        # The pool's weights are left out: a flood would squeeze everything else into outliers.
+        center, scale = mean_and_spread(self.pool.X, np.ones(len(self.pool.X)))
+        return center.astype(np.float32), scale.astype(np.float32)
+
+    def _network(self) -> "SigmoidNetwork":
+        from siftwatch.models.network import SigmoidNetwork
+
+        network = SigmoidNetwork(random_state=self.seed % 2**32, standardize=self._scaling)
+        return network.set_params(**self._options)
+
+    def _taught(self, answers: Answers) -> Answers:
+        """The answers in the network's classes, in order, and few enough to train on."""
+        classes = answers.classes if self.by_family else answers.attacks.astype(np.int64)
+        if len(classes) <= MOST_TAUGHT:
+            return Answers(answers.rows, classes, answers.weights)
+        weights = np.zeros(len(classes))
+        present, sizes = np.unique(classes, return_counts=True)
+        places = MOST_TAUGHT
+        for turn, smallest in enumerate(np.argsort(sizes)):  # unused places pass to larger classes
+            members = np.flatnonzero(classes == present[smallest])
+            share = max(places // (len(present) - turn), 1)
+            X = self.pool.X[answers.rows[members]]
+            kept, carried = summarise(X, answers.weights[members], share, self.seed)
+            weights[members[kept]] = carried
+            places -= len(kept)
+        kept = np.flatnonzero(weights)
+        return Answers(answers.rows[kept], classes[kept], weights[kept])
+
+
+def _holds_both(answers: Answers) -> bool:
+    return bool(answers.attacks.any() and not answers.attacks.all())
+
+
+class RandomNetwork(Sampling):
+    """The fair baseline for the others here: the same network, taught on random rows."""
+
+    strategy, reason = "random", AT_RANDOM
+
+
+class Uncertainty(Sampling):
+    strategy, reason = "uncertainty", "The network's output is among the nearest to one half."
+
+
+class Committee(Sampling):
+    strategy, reason = "committee", "Two networks, each taught half the answers, differ most here."
+
+
+class ModelChange(Sampling):
+    strategy, reason = "model_change", "The network differs most here from a committee of two."
+
+
+class ModelChangeSteps(Sampling):
+    strategy = "model_change_steps"
+    reason = "The network differs most here from one taught on the disputed flows."
+
+
+class GradientLength(Sampling):
+    strategy, reason = "gradient_length", "An answer is expected to move the network most."
+
+
+class LeastConfidence(Sampling):
+    strategy, reason = "least_confidence", "The network has little faith in its best guess."
+    by_family = True
+
+
+class Margin(Sampling):
+    strategy, reason = "margin", "The network's two best guesses are close."
+    by_family = True
+
+
+class Entropy(Sampling):
+    strategy, reason = "entropy", "The network spreads its guess over several classes."
+    by_family = True
+
+
+class BaggingVoteEntropy(Sampling):
+    strategy, reason = "bagging_vote_entropy", "A bagged committee's vote is split."
+
+
+class BaggingKL(Sampling):
+    strategy, reason = "bagging_kl", "A bagged committee's members are far apart."
+
+
+class BoostingVoteEntropy(Sampling):
+    strategy, reason = "boosting_vote_entropy", "A boosted committee's vote is split."
+
+
+class BoostingKL(Sampling):
+    strategy, reason = "boosting_kl", "A boosted committee's members are far apart."

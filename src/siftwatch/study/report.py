@@ -1,0 +1,160 @@
+"""One self-contained HTML page of text, tables and inline SVG plots. All text is escaped."""
+
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+import matplotlib
+import numpy as np
+import polars as pl
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from siftwatch.errors import SiftwatchError
+from siftwatch.files import replacing
+from siftwatch.flows import spreadsheet_safe
+from siftwatch.study.intervals import Estimate
+
+# Okabe and Ito's colours, which stay distinct for colour-blind readers, without their yellow.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#1c2430")
+GREY = "#7b8494"
+_MARKERS = "osD^v"
+_WIDTH = 9.6  # inches, at which the plots' text matches the page's
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "siftwatch",
+    "text.parse_math": False,
+    "font.size": 9.5,
+    "axes.titlesize": 10.5,
+    "axes.titlelocation": "left",
+    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e9ecf0",
+    "legend.frameon": False,
+    "lines.markersize": 4,
+    "lines.linewidth": 1.6,
+}
+
+
+class Cell(NamedTuple):
+    """A table cell with a look: "best", "good", "bad" or "faint", or a `shade` from 0 to 1."""
+
+    text: str
+    look: str = ""
+    shade: float | None = None
+
+
+class Report:
+    """Add parts in reading order, then `write`."""
+
+    def __init__(self, title: str, summary: str) -> None:
+        self._title, self._summary = title, summary
+        self._parts: list[dict[str, Any]] = []
+
+    def heading(self, text: str) -> None:
+        self._parts.append({"kind": "heading", "text": text})
+
+    def text(self, text: str) -> None:
+        self._parts.append({"kind": "text", "text": text})
+
+    def points(self, points: Iterable[str]) -> None:
+        self._parts.append({"kind": "points", "points": list(points)})
+
+    def table(
+        self,
+        header: Sequence[str],
+        rows: Iterable[Sequence[object]],
+        caption: str = "",
+        *,
+        words: int = 1,
+        groups: Sequence[tuple[str, int]] = (),
+    ) -> None:
+        """The first `words` columns are text, the rest figures. `groups` (name, span) go above."""
+        cells = [[c if isinstance(c, Cell) else Cell(str(c)) for c in row] for row in rows]
+        layout = {"header": header, "groups": groups, "words": words}
+        self._parts.append({"kind": "table", "rows": cells, "caption": caption, **layout})
+
+    @contextmanager
+    def plots(
+        self, caption: str, rows: int = 1, columns: int = 1, height: float = 3.2, **sharing: Any
+    ) -> Iterator[list[Axes]]:
+        """Yields a grid of axes, row by row, each `height` inches. They share one legend."""
+        with matplotlib.rc_context(_STYLE):
+            figure = Figure((_WIDTH, height * rows + 0.4), layout="constrained")
+            axes = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
+            yield axes
+            keys = {
+                label: handle
+                for plot in axes
+                for handle, label in zip(*plot.get_legend_handles_labels(), strict=True)
+            }
+            if keys:
+                across = len(keys) if len(keys) <= 6 else 5
+                figure.legend(keys.values(), keys, loc="outside upper center", ncols=across)
+            drawing = io.StringIO()
+            blank = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+            figure.savefig(drawing, format="svg", metadata=blank)
+        svg = drawing.getvalue()
+        svg = Markup(svg[svg.index("<svg") :])  # matplotlib has escaped the text inside
+        self._parts.append({"kind": "plots", "svg": svg, "caption": caption})
+
+    def write(self, path: Path) -> None:
+        templates = jinja2.Environment(
+            loader=jinja2.PackageLoader("siftwatch.study"), autoescape=True, trim_blocks=True
+        )
+        page = templates.get_template("report.html").render(
+            title=self._title,
+            summary=self._summary,
+            parts=self._parts,
+            version=version("siftwatch"),
+        )
+        with replacing(path) as file:
+            file.write(page.encode())
+
+
+def make_folder(folder: Path) -> None:
+    """Call before the work, so that a folder which cannot be used costs no waiting."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise SiftwatchError(f"{folder}: cannot make this folder: {error.strerror}.") from None
+
+
+def write_table(table: pl.DataFrame, path: Path) -> None:
+    with replacing(path) as file:
+        file.write(spreadsheet_safe(table).write_csv().encode())
+
+
+def line_styles(names: Iterable[str], baseline: str = "random") -> dict[str, dict[str, Any]]:
+    """Arguments of `plot` that give each name one look throughout. The baseline is dashed grey."""
+    others = [name for name in names if name != baseline]
+    styles = {
+        name: {"color": COLOURS[i % len(COLOURS)], "marker": _MARKERS[i % len(_MARKERS)]}
+        for i, name in enumerate(others)
+    }
+    styles[baseline] = {"color": GREY, "linestyle": "--"}
+    return {name: {**style, "label": name} for name, style in styles.items()}
+
+
+def draw_band(
+    plot: Axes, x: Sequence[float], estimates: Sequence[Estimate], style: dict[str, Any]
+) -> None:
+    """A line of means inside its confidence band."""
+    mean, reach = np.array(estimates).T
+    plot.plot(x, mean, **style)
+    plot.fill_between(x, mean - reach, mean + reach, color=style["color"], alpha=0.12, linewidth=0)
+
+
+def signed(difference: Estimate, spec: str, higher_is_better: bool = True) -> Cell:
+    """A paired difference, coloured only where its interval excludes zero."""
+    gain = difference.sign if higher_is_better else -difference.sign
+    return Cell(f"{difference:+{spec}}", ("faint", "good", "bad")[gain])

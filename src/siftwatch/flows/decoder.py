@@ -65,7 +65,7 @@ class Decoder:
         return self._columns
 
     def _ended(self, line: bytes) -> bytes:
-        """A cut in the last cell leaves a row that looks whole. That matters if the cell is used."""
+        """A cut in the last cell leaves a row that looks whole; it matters if the cell is used."""
         layout, ledger = self.records.layout, self._ledger
         if len(line) > LONGEST_LINE:
             raise too_long(ledger.name, self.records.line)

@@ -1,18 +1,26 @@
 """One open file: what it is, and its flows."""
 
+import subprocess
+import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from subprocess import DEVNULL, PIPE
 
 import polars as pl
 
+from siftwatch.errors import SiftwatchError
 from siftwatch.flows.decoder import Decoder, rows_for
 from siftwatch.flows.formats import FORMATS, Table
 from siftwatch.flows.options import ReadOptions
 from siftwatch.flows.recognition import recognise_text, with_format, without_mark
-from siftwatch.flows.streams import Stream
+from siftwatch.flows.streams import Stream, reporting
 from siftwatch.flows.summary import Ledger, ReadSummary
+from siftwatch.flows.syntax import meter, packets
 from siftwatch.flows.syntax.kinds import column_kinds
-from siftwatch.flows.syntax.layout import Layout
+from siftwatch.flows.syntax.layout import Layout, WrongKind
 from siftwatch.flows.syntax.lines import LONGEST_LINE, blocks
 from siftwatch.flows.syntax.parquet import ParquetFile
 
@@ -65,7 +73,54 @@ class ColumnFile:
             yield flows
 
 
-def open_file(stream: Stream, options: ReadOptions) -> TextFile | ColumnFile:
+class CaptureFile:
+    def __init__(self, stream: Stream, options: ReadOptions) -> None:
+        self._stream, self._options, self.progress = stream, options, 0.0
+        self._name = stream.source.name
+        if options.input_format not in (None, "pcap"):
+            raise WrongKind(self._name, f"it is a packet capture, not {options.input_format}.")
+        if find_spec("nfstream") is None:
+            remedy = "pip install 'siftwatch[pcap]'"
+            raise WrongKind(self._name, f"it is a packet capture. To read those, run: {remedy}")
+        self.layout = Layout("delimited", "pcap", list(meter.FIELDS), separator="\t")
+
+    def flows(self, summary: ReadSummary) -> Iterator[pl.DataFrame]:
+        ledger, metered = Ledger(self._name, summary, "packet"), 0
+        with tempfile.TemporaryDirectory() as folder:
+            copy = Path(folder) / "packets.pcap"
+            with reporting(f"a temporary copy of {self._name}"), copy.open("wb") as out:
+                count, link = packets.rewrite(self._stream.from_start().read, out, ledger)
+            for flows in self._metered(copy, ledger) if count else ():
+                metered += int((flows["src_packets"] + flows["dst_packets"]).sum())
+                self.progress = metered / count * self._stream.position
+                yield flows
+        if metered < count:
+            reason = f"a packet of {packets.link_name(link)} that is not IP or cannot be decoded"
+            summary.skip(reason, count - metered, "")
+
+    def _metered(self, capture: Path, ledger: Ledger) -> Iterator[pl.DataFrame]:
+        decoder = Decoder(self.layout, self._options, ledger)
+        command = [sys.executable, "-P", meter.__file__, str(capture)]
+        complaints = capture.with_name("stderr")
+        with (
+            complaints.open("wb") as stderr,
+            subprocess.Popen(command, stdin=DEVNULL, stdout=PIPE, stderr=stderr) as process,
+        ):
+            assert process.stdout
+            try:
+                for block in blocks(b"", process.stdout.read):
+                    yield from decoder.decode(block)
+                process.wait()
+            finally:
+                process.terminate()
+        if process.returncode:
+            *_, cause = "it crashed", *complaints.read_text(errors="replace").splitlines()
+            raise SiftwatchError(f"{self._name}: nfstream could not meter it: {cause}")
+
+
+def open_file(stream: Stream, options: ReadOptions) -> TextFile | ColumnFile | CaptureFile:
     if stream.head.startswith(b"PAR1"):
         return ColumnFile(stream, options)
+    if stream.head.startswith(packets.MAGIC):
+        return CaptureFile(stream, options)
     return TextFile(stream, options)

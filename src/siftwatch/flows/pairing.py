@@ -61,7 +61,7 @@ def _endpoints(records: pl.DataFrame, end: str) -> np.ndarray:
 def _reply_is_client(
     records: pl.DataFrame, start: np.ndarray, first: np.ndarray, reply: np.ndarray
 ) -> np.ndarray:
-    """A well-known port is the server's. Failing that the earlier record, or the higher port, asks."""
+    """A well-known port serves. Failing that, the earlier record asks, or the higher port."""
     own, other = records["src_port"].to_numpy()[first], records["dst_port"].to_numpy()[first]
     by_port = ((own < 1024) != (other < 1024)) | (start[first] == start[reply])
     swap = np.where(by_port, own < other, start[reply] < start[first])

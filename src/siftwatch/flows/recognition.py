@@ -20,8 +20,6 @@ from siftwatch.flows.syntax.layout import Layout, WrongKind
 from siftwatch.flows.syntax.lines import LONGEST_LINE, too_long
 from siftwatch.flows.syntax.text import TextRecords, split_objects
 
-CAPTURES = (b"\xd4\xc3\xb2\xa1", b"\xa1\xb2\xc3\xd4", b"\x4d\x3c\xb2\xa1", b"\xa1\xb2\x3c\x4d")
-CAPTURES += (b"\x0a\x0d\x0d\x0a",)
 _SENSOR_NULLS = ["-", "(empty)"]
 UNFINISHED_LOGS = ("open_conn", "conn_long")  # Zeek's snapshots of connections that are still open.
 

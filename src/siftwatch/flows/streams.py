@@ -70,14 +70,17 @@ class Stream:
             )
         return data
 
+    def from_start(self) -> io.BufferedReader:
+        """The whole content, for many small reads."""
+        return io.BufferedReader(_Counted(self, self.head), 1 << 20)
+
     def as_file(self) -> Path:
         """The content as a file on disk, for readers that jump about in it."""
         if self.source.path and self.source.size is not None and not self.compressed:
             return self.source.path
         path = Path(self._stack.enter_context(tempfile.TemporaryDirectory())) / "content"
         with reporting(f"a temporary copy of {self.source.name}"), path.open("wb") as copy:
-            copy.write(self.head)
-            shutil.copyfileobj(self, copy, 1 << 20)  # type: ignore[misc]
+            shutil.copyfileobj(self.from_start(), copy)
         return path
 
     def _member(self, file: Any) -> Any:
@@ -113,7 +116,7 @@ def reporting(name: str) -> Iterator[None]:
         raise SiftwatchError(f"{name} is cut short or damaged: {error}.") from None
 
 
-class _Counted:
+class _Counted(io.RawIOBase):
     """A file that counts what is read from it, and can start with bytes already taken."""
 
     def __init__(self, file: Any, taken: bytes = b"") -> None:
@@ -125,12 +128,23 @@ class _Counted:
         self.count += len(data)
         return data
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._file, name)
+    def readinto(self, buffer: Any) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return self._file.seekable()
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return self._file.seek(offset, whence)
 
 
 class _Zstd:
-    """The library's own reader ends a truncated file without a word, so frames are followed here."""
+    """Follows the frames, as the library's own reader ends a truncated file without a word."""
 
     def __init__(self, file: Any) -> None:
         self._file, self._frame = file, zstandard.ZstdDecompressor().decompressobj()

@@ -109,7 +109,8 @@ class ReadSummary:
 
     def skipped_lines(self) -> list[str]:
         return [
-            f"Skipped {_many(skipped.rows, 'row')}: {reason} (first at {skipped.first})."
+            f"Skipped {_many(skipped.rows, 'row')}: {reason}"
+            + (f" (first at {skipped.first})." if skipped.first else ".")
             for reason, skipped in self.skipped.items()
         ]
 

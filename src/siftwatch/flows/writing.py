@@ -1,6 +1,5 @@
 """Flows to one Parquet or CSV file that reads back as the same flows."""
 
-import sys
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,10 +14,7 @@ _TIME_FORMAT = "%Y-%m-%dT%H:%M:%S%.6fZ"
 
 
 def write_flows(batches: Iterable[pl.DataFrame], out: Path) -> None:
-    """Write CSV, or Parquet if the name says so; `-` is standard output. Bad input writes nothing."""
-    if str(out) == "-":
-        _write(batches, sys.stdout.buffer, parquet=False)
-        return
+    """Write CSV, or Parquet if the name says so; `-` is stdout. Bad input writes nothing."""
     with replacing(out) as file:
         _write(batches, file, parquet=out.suffix.lower() == ".parquet")
 

@@ -88,7 +88,7 @@ def flatten(text: np.ndarray, final: bool) -> Unfolded:
         i += 1
         if byte <= _SPACE:
             line += byte == _NEWLINE
-        elif depth or not (byte == _COMMA or byte == _OPEN_LIST or byte == _CLOSE_LIST):
+        elif depth or byte not in (_COMMA, _OPEN_LIST, _CLOSE_LIST):
             out[size] = byte
             size += 1
             if byte == _QUOTE:

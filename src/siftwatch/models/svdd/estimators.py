@@ -89,7 +89,7 @@ class _Description(OutlierMixin, BaseEstimator):
         if k:
             self.density_weights_ = np.zeros(len(X))
             self.density_weights_[weight > 0] = density[copies.of_row]
-        self._publish(solution, costs, dual.kappa)
+        self._publish(solution, costs, dual.kappa, copies.prints[weights.attack > 0])
         if not solution.converged:
             warnings.warn(
                 f"{type(self).__name__} did not converge in {self.n_iter_} steps; the duality gap "
@@ -130,7 +130,7 @@ class _Description(OutlierMixin, BaseEstimator):
     def _marks(self, y: Any, count: int) -> Floats:
         return np.full(count, UNLABELLED)
 
-    def _publish(self, solution: Solution, costs: Costs, kappa: float) -> None:
+    def _publish(self, solution: Solution, costs: Costs, kappa: float, attacks: Prints) -> None:
         self.gamma_ = self._sphere.gamma
         self.support_vectors_ = self._sphere.support
         self.n_support_ = np.array([len(self.support_)])
@@ -321,6 +321,16 @@ class SemiSupervisedSVDD(_Description):
         self.C1, self.C2, self.C3, self.kappa = C1, C2, C3, kappa
         self.tol, self.max_iter, self.warm_start = tol, max_iter, warm_start
 
+    def score_samples(self, X: ArrayLike) -> Floats:
+        """As in `SVDD`, but the boundary's tolerance counts against a row labelled as an attack.
+
+        With no margin such rows lie exactly on the boundary, which would otherwise be inside.
+        """
+        check_is_fitted(self)
+        X = self._read(X, reset=False)
+        known = locate(fingerprints(X), self._attack_prints) >= 0
+        return (self._sphere.pull(X) - known * self.boundary_tolerance_) * self._scale
+
     def _costs(self) -> Costs:
         return Costs(self.nu, self.C1, self.C2, self.C3, self.kappa)
 
@@ -340,8 +350,9 @@ class SemiSupervisedSVDD(_Description):
             )
         return np.sign(y)
 
-    def _publish(self, solution: Solution, costs: Costs, kappa: float) -> None:
-        super()._publish(solution, costs, kappa)
+    def _publish(self, solution: Solution, costs: Costs, kappa: float, attacks: Prints) -> None:
+        super()._publish(solution, costs, kappa, attacks)
+        self._attack_prints = attacks
         self.margin_, self.kappa_ = solution.margin, kappa
         self.C1_, self.C2_, self.C3_ = costs.C1, costs.C2, costs.C3
 

@@ -7,12 +7,13 @@ import numpy as np
 
 from siftwatch.models.svdd.dual import Dual
 from siftwatch.models.svdd.gaussian import Floats, Indices, Points
+from siftwatch.models.svdd.newton import descend
 from siftwatch.models.svdd.smo import optimise, steepest
 
 PRECISION = 5e-6  # of the optimality conditions, as a share of the scale of g
 BOUNDARY = 5e-5  # rows this near the sphere, on the same scale, lie on it
 _NOISE = 1e-13
-_STEPS_PER_ROUND = 20_000
+_STEPS_PER_ROUND = 10_000
 _FREE = 512  # variables in a working set, from each end
 _BOUNDED = 320  # variables in a working set, from each bound
 _THINNER = np.linspace(0, 1, _BOUNDED) ** 3
@@ -53,7 +54,8 @@ def solve(
     max_steps: int | None = None,
     precision: float = PRECISION,
 ) -> Solution:
-    """Solve until no step is steeper than `tolerance`, nor than `precision` on the scale of g."""
+    """Solve until no step is steeper than `tolerance`, nor than `precision` on the scale of g,
+    and the duality gap is within twenty times `precision` of Q."""
     if start is None:
         start = Expansion(np.zeros(points.size), np.zeros(points.size))
         guess = _guess(points, dual)
@@ -73,36 +75,35 @@ def solve(
         Q = float((beta * g).sum())
         extremes, ends = dual.extremes(beta, g)
         slope, margin = steepest(ends, slack)[0], dual.margin(ends, slack)
-        scale = min(Q, spread)
-        goal = max(min(tolerance, precision * scale), _NOISE * np.abs(beta).sum())
+        scale, noise = min(Q, spread), _NOISE * np.abs(beta).sum()
+        goal = max(min(tolerance, precision * scale), noise)
         if slope <= goal or steps >= max_steps:
-            break
+            level = dual.level(g, margin)
+            objective = dual.primal(g, Q, level, margin)
+            if objective - (1 - Q) <= 20 * precision * Q or slope <= noise or steps >= max_steps:
+                break
+            # High costs magnify small violations into a wide gap.
+            tolerance = goal = max(slope / 10, noise)
         chosen = _working_set(dual, beta, g - dual.marks * (margin / 2), extremes)
         few, improved = points.take(dual.points[chosen]), beta[chosen]
-        slack, taken = optimise(
-            few.gram(),
-            g[chosen],
-            improved,
-            dual.low[chosen],
-            dual.high[chosen],
-            np.searchsorted(chosen, dual.runs),
-            slack,
-            max(goal / 2, slope / 20),  # Exactness is wasted while other rows are far off.
-            min(_STEPS_PER_ROUND, max_steps - steps),
-        )
+        part = few.gram(), g[chosen], improved, dual.low[chosen], dual.high[chosen]
+        enough = max(goal / 2, slope / 20)  # Exactness is wasted while other rows are far off.
+        allowed = min(_STEPS_PER_ROUND, max_steps - steps)
+        slack, taken = optimise(*part, np.searchsorted(chosen, dual.runs), slack, enough, allowed)
+        if taken == _STEPS_PER_ROUND:
+            slack = descend(*part, dual.marks[chosen], slack)
         change = improved - beta[chosen]
         moved = np.flatnonzero(change)
         pull += points.pull(few.centres(moved), change[moved])
         beta[chosen] = improved
         steps += taken
 
-    level = dual.level(g, margin)
     return Solution(
         centre=Expansion(np.bincount(dual.points, beta, points.size), pull),
         Q=Q,
         level=level,
         margin=margin,
-        objective=dual.primal(g, Q, level, margin),
+        objective=objective,
         band=max(BOUNDARY * scale, 10 * goal),
         steps=steps,
         converged=slope <= goal,

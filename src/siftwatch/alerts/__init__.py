@@ -1,0 +1,1 @@
+"""From a detector's verdicts to a few incidents: grouping, explaining, suppressing, formats."""

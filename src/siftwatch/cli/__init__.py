@@ -1,0 +1,46 @@
+"""The command line. Commands import what they need when they run, so `--help` stays quick."""
+
+import logging
+import os
+import sys
+
+import typer
+
+from siftwatch import progress
+from siftwatch.cli import answering, demo, detecting, reading, study, workspace
+from siftwatch.cli.common import say
+from siftwatch.errors import SiftwatchError
+
+app = typer.Typer(
+    help="Point it at your network logs, answer about a hundred questions, get an intrusion "
+    "detector for your own network. Start with: siftwatch demo",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for commands in (demo, workspace, answering, detecting, reading, study):
+    app.add_typer(commands.app)
+
+
+class _Say(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+def main() -> None:
+    log = logging.getLogger("siftwatch")
+    log.addHandler(_Say())
+    log.setLevel(logging.INFO)
+    progress.show()
+    try:
+        app(prog_name="siftwatch")
+    except SiftwatchError as error:
+        say(f"Error: {error}")
+        sys.exit(1)
+    except OSError as error:
+        say(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}")
+        # Output that could not be written must not be tried again on the way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)

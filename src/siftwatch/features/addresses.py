@@ -2,7 +2,7 @@
 
 import ipaddress
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -67,7 +67,7 @@ def _parse(text: NDArray[np.uint8], halves: NDArray[np.uint64]) -> None:
     for row in range(halves.shape[1]):
         count, gap, digits, hexadecimal, decimal, dotted = 0, -1, 0, 0, 0, -1
         while text[at] != _NEWLINE:
-            char = np.int64(text[at])
+            char: Any = np.int64(text[at])
             if char == _DOT:
                 dotted, decimal = (max(dotted, 0) | decimal) << 8, 0
             elif char != _COLON:

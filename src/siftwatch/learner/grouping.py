@@ -15,7 +15,7 @@ _LEVELS = 16  # a table's rows are alike if every feature falls in the same sixt
 def group_rows(frame: pl.DataFrame, X: Matrix, encoder: Encoder) -> Rows:
     """A group number for each row, counted from 0 in order of first appearance."""
     keys = _flow_keys(frame, encoder.network.home) if encoder.network else _table_keys(X)
-    first = keys.select(pl.int_range(pl.len()).first().over(pl.all())).to_series()
+    first = keys.with_row_index().select(pl.first("index").over(keys.columns)).to_series()
     return first.rank("dense").cast(pl.Int64).to_numpy() - 1
 
 
@@ -23,14 +23,19 @@ def _flow_keys(flows: pl.DataFrame, home: tuple[str, ...]) -> pl.DataFrame:
     """One home host doing one thing, or having one thing done to it from outside."""
     src, dst = Addresses.of(flows, "src"), Addresses.of(flows, "dst")
     inbound = pl.Series(dst.within(home) & ~src.within(home))
-    ports = pl.when(inbound).then("dst_ports_1h").otherwise("pair_ports_1h")
+    # A scan's first probes look innocent, so the most ports that its hosts ever reach decides.
+    ports = (
+        pl.when(inbound)
+        .then(pl.max("dst_ports_1h").over("dst_ip"))
+        .otherwise(pl.max("pair_ports_1h").over("src_ip", "dst_ip"))
+    )
     scan = FAILED & (ports >= _SCANNED_PORTS)
     return flows.select(
         "proto",
-        "state",
         "service",
         inbound=inbound,
         host=pl.Series(np.where(inbound, dst.keys(), src.keys())),
+        state=pl.when(~scan).then("state"),
         port=pl.when(~scan).then("dst_port"),
         sent=pl.when(~scan).then(_magnitude("src_bytes")),
         received=_magnitude("dst_bytes"),

@@ -1,0 +1,1 @@
+"""Batch, live and distributed detection."""

@@ -1,0 +1,191 @@
+"""Alerts as other tools read them: Suricata EVE, Elastic Common Schema, and CSV."""
+
+import json
+import zlib
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any, BinaryIO
+
+import polars as pl
+
+from siftwatch.alerts.alert import SEVERITIES, Alert
+from siftwatch.alerts.flow_hash import community_id, protocol_number
+from siftwatch.flows import spreadsheet_safe
+from siftwatch.labels import UNFAMILIAR
+
+ECS_VERSION = "8.17.0"
+_SHOWN = 20  # addresses or ports written out in full; counts cover the rest
+
+
+class AlertWriter:
+    """Writes alerts to a stream as they come, in `eve`, `ecs` or `csv`."""
+
+    def __init__(self, stream: BinaryIO, form: str, header: bool = True) -> None:
+        self._stream, self._form = stream, form
+        if form == "csv" and header:
+            stream.write(",".join(to_row(Alert("", ""))).encode() + b"\n")
+
+    def write(self, alerts: Sequence[Alert]) -> None:
+        if not alerts:
+            return
+        records = list(map(_FORMS[self._form], alerts))
+        if self._form == "csv":
+            rows = spreadsheet_safe(pl.DataFrame(records, infer_schema_length=None))
+            text = rows.write_csv(include_header=False)
+        else:
+            text = "".join(json.dumps(_pruned(record)) + "\n" for record in records)
+        self._stream.write(text.encode())
+        self._stream.flush()
+
+
+def to_eve(alert: Alert) -> dict[str, Any]:
+    """The top level describes the lead flow; `flow` spans the incident."""
+    lead = alert.lead
+    # Suricata's schema admits our own keys only here, as lists of text.
+    metadata = {
+        "id": [alert.id],
+        "family": [alert.family],
+        "status": [_status(alert)],
+        "score": [f"{alert.score:.4f}"],
+        "reasons": alert.reasons,
+        "sample_uids": [flow["uid"] for flow in alert.samples],
+        **{name: [str(count)] for name, count in _counts(alert).items()},
+        "sources": alert.sources[:_SHOWN],
+        "targets": alert.targets[:_SHOWN],
+        "ports": [str(port) for port in alert.ports[:_SHOWN]],
+    }
+    icmp = lead.get("proto") == "icmp"
+    ends = (
+        {
+            "src_ip": lead.get("src_ip"),
+            "dest_ip": lead.get("dst_ip"),
+            "icmp_type" if icmp else "src_port": lead.get("src_port"),
+            "icmp_code" if icmp else "dest_port": lead.get("dst_port"),
+            "proto": "IPv6-ICMP"
+            if protocol_number(lead) == 58
+            else (lead.get("proto") or "").upper(),
+            "app_proto": lead.get("service"),
+            "community_id": community_id(lead),
+            "flow": {"start": _eve_time(alert.start), "end": _eve_time(alert.end)},
+        }
+        if alert.sources
+        else {}
+    )
+    return {
+        "timestamp": _eve_time(alert.start),
+        "event_type": "alert",
+        **ends,
+        "alert": {
+            "action": "allowed",
+            "gid": 1,
+            "signature_id": _rule_id(alert),
+            "rev": 1,
+            "signature": f"siftwatch: {alert.family}",
+            "category": "Unknown Traffic" if alert.family == UNFAMILIAR else "Misc Attack",
+            "severity": alert.severity,
+            "metadata": metadata,
+        },
+    }
+
+
+def to_ecs(alert: Alert) -> dict[str, Any]:
+    """`source`, `destination` and `network` describe the lead flow; `siftwatch` the incident."""
+    lead = alert.lead if alert.sources else {}
+    number = protocol_number(lead)
+    ends = {
+        name: {key: lead.get(f"{end}_{key}") for key in ("ip", "port", "bytes", "packets")}
+        for name, end in (("source", "src"), ("destination", "dst"))
+    }
+    return {
+        "@timestamp": alert.start or _now(),
+        "ecs": {"version": ECS_VERSION},
+        "message": alert.title,
+        "event": {
+            "id": alert.id,
+            "kind": "alert",
+            "category": ["intrusion_detection", "network"],
+            "type": ["info"],
+            "module": "siftwatch",
+            "dataset": "siftwatch.alerts",
+            "start": alert.start,
+            "end": alert.end,
+            "duration": _nanoseconds(alert),
+            "severity": alert.severity,
+            "risk_score": alert.score,
+            "risk_score_norm": {1: 90, 2: 60, 3: 25}[alert.severity],
+            "reason": ". ".join(alert.reasons),
+        },
+        "rule": {"id": str(_rule_id(alert)), "name": alert.family},
+        **ends,
+        "network": {
+            "transport": "ipv6-icmp" if number == 58 else lead.get("proto"),
+            "iana_number": number and str(number),
+            "protocol": lead.get("service"),
+            "community_id": community_id(lead),
+        },
+        "related": {"ip": list(dict.fromkeys(alert.sources[:_SHOWN] + alert.targets[:_SHOWN]))},
+        "siftwatch": {"status": _status(alert), **_counts(alert), "samples": alert.samples},
+    }
+
+
+def to_row(alert: Alert) -> dict[str, Any]:
+    lead = alert.lead if alert.sources else {}
+    return {
+        "id": alert.id,
+        "start": alert.start,
+        "end": alert.end,
+        "status": _status(alert),
+        "severity": SEVERITIES[alert.severity],
+        "family": alert.family,
+        "score": round(alert.score, 4),
+        **{name: lead.get(name) for name in ("src_ip", "src_port", "dst_ip", "dst_port", "proto")},
+        **_counts(alert),
+        "community_id": community_id(lead),
+        "summary": alert.route,
+        "reasons": "; ".join(alert.reasons),
+        "sample_uids": " ".join(flow["uid"] for flow in alert.samples),
+    }
+
+
+_FORMS: dict[str, Callable[[Alert], dict[str, Any]]] = {"eve": to_eve, "ecs": to_ecs, "csv": to_row}
+
+
+def _counts(alert: Alert) -> dict[str, int]:
+    return {
+        "flows": alert.flows,
+        "packets": alert.packets,
+        "bytes": alert.bytes,
+        "source_count": len(alert.sources),
+        "target_count": len(alert.targets),
+        "port_count": len(alert.ports),
+    }
+
+
+def _status(alert: Alert) -> str:
+    return "ongoing" if alert.ongoing else "ended"
+
+
+def _rule_id(alert: Alert) -> int:
+    """One number for each family, in the range that Suricata leaves to local rules."""
+    return 1_000_000 + zlib.crc32(alert.family.encode()) % 1_000_000
+
+
+def _nanoseconds(alert: Alert) -> int | None:
+    if not (alert.start and alert.end):
+        return None
+    lasted = datetime.fromisoformat(alert.end) - datetime.fromisoformat(alert.start)
+    return lasted // timedelta(microseconds=1) * 1000
+
+
+def _eve_time(time: str | None) -> str:
+    return (time or _now()).replace("Z", "+0000")
+
+
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def _pruned(record: dict[str, Any]) -> dict[str, Any]:
+    """Both schemas leave out what is unknown, rather than writing null."""
+    inner = {k: _pruned(v) if isinstance(v, dict) else v for k, v in record.items()}
+    return {key: value for key, value in inner.items() if value not in (None, "", [], {})}

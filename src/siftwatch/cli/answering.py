@@ -1,0 +1,83 @@
+"""`review`, `ask`, `answer` and `undo`: the analyst's loop."""
+
+from dataclasses import asdict
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from siftwatch.cli.common import (
+    DEFAULT_WORKSPACE,
+    JsonOption,
+    WorkspaceOption,
+    say,
+    show,
+    show_json,
+)
+from siftwatch.cli.terminal import review_in_terminal
+from siftwatch.cli.wording import question_lines
+from siftwatch.workspace import Workspace
+
+app = typer.Typer()
+SecondLookOption = Annotated[
+    bool,
+    typer.Option("--second-look", help="Ask again where an answer contradicts its neighbours."),
+]
+
+
+class Verdict(StrEnum):
+    benign = "benign"
+    attack = "attack"
+    skip = "skip"
+
+
+@app.command()
+def review(
+    workspace: WorkspaceOption = DEFAULT_WORKSPACE,
+    terminal: Annotated[bool, typer.Option("--terminal", help="Stay in the terminal.")] = False,
+    second_look: SecondLookOption = False,
+) -> None:
+    """Answer questions."""
+    review_in_terminal(Workspace.open(workspace), second_look)
+
+
+@app.command()
+def ask(
+    workspace: WorkspaceOption = DEFAULT_WORKSPACE,
+    n: Annotated[int, typer.Option("-n", min=1, help="How many questions.")] = 10,
+    as_json: JsonOption = False,
+    second_look: SecondLookOption = False,
+) -> None:
+    """List the questions most worth answering."""
+    opened = Workspace.open(workspace)
+    questions = opened.second_looks()[:n] if second_look else opened.ask(n)
+    if as_json:
+        show_json([asdict(question) for question in questions])
+    elif questions:
+        show(*(line for question in questions for line in (*question_lines(question), "")))
+        say("Answer with: siftwatch answer ID benign|attack|skip [--family NAME]")
+    if not questions:
+        say("There is nothing left to ask.")
+
+
+@app.command()
+def answer(
+    question: Annotated[str, typer.Argument(metavar="ID", help="As `ask` printed it.")],
+    verdict: Annotated[Verdict, typer.Argument(case_sensitive=False)],
+    workspace: WorkspaceOption = DEFAULT_WORKSPACE,
+    family: Annotated[str | None, typer.Option(help="What kind of attack it is.")] = None,
+    note: Annotated[str | None, typer.Option(help="Kept with the answer.")] = None,
+) -> None:
+    """Answer one question. Answering it again replaces the earlier answer."""
+    if family and verdict != Verdict.attack:
+        raise typer.BadParameter("only an attack has a family", param_hint="--family")
+    Workspace.open(workspace).answer(question, verdict, family, note=note)
+    say(f"{question}: {family or verdict}")
+
+
+@app.command()
+def undo(workspace: WorkspaceOption = DEFAULT_WORKSPACE) -> None:
+    """Take back your last answer or import, whole."""
+    opened = Workspace.open(workspace)
+    opened.undo()
+    say(f"Undone. {opened.status().answers:,} answers stand.")

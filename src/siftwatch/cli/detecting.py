@@ -1,0 +1,81 @@
+"""`detect`: alerts from finished logs."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from siftwatch.cli.common import DEFAULT_WORKSPACE, WorkspaceOption, say
+from siftwatch.cli.reading import reads_files
+from siftwatch.cli.wording import show_alerts
+from siftwatch.files import replacing
+from siftwatch.flows.options import ReadOptions
+from siftwatch.workspace import Workspace
+
+app = typer.Typer()
+
+
+class Form(StrEnum):
+    eve = "eve"
+    ecs = "ecs"
+    csv = "csv"
+    table = "table"
+
+
+FormOption = Annotated[
+    Form | None,
+    typer.Option("--format", help="[default: a table on a terminal, otherwise eve]"),
+]
+OutOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the alerts here.")]
+
+
+@app.command()
+@reads_files
+def detect(
+    paths: Annotated[list[Path], typer.Argument(help="Logs, tables or folders; - is stdin.")],
+    options: ReadOptions,
+    workspace: WorkspaceOption = DEFAULT_WORKSPACE,
+    form: FormOption = None,
+    out: OutOption = None,
+    scores: Annotated[
+        Path | None, typer.Option(metavar="FILE.parquet", help="Write each flow's score here.")
+    ] = None,
+) -> None:
+    """Find attacks in logs, and group them into alerts."""
+    form = choose_form(form, out)
+    spare_inputs(paths, out, scores)
+    opened = Workspace.open(workspace)
+
+    from siftwatch.alerts.alert import Alert, counted
+    from siftwatch.alerts.formats import AlertWriter
+    from siftwatch.flows import Reader
+    from siftwatch.monitor.batch import judge_all, raise_alerts
+
+    detector, reader = opened.detector, Reader(paths, options)
+    if not detector.family_names:
+        say("No attack has been answered yet, so only unfamiliar traffic is reported.")
+    alerts: list[Alert] = []
+    with replacing(out or Path("-")) as stream:
+        emit = alerts.extend if form == Form.table else AlertWriter(stream, form).write
+        tally = raise_alerts(detector, judge_all(detector, reader), emit, scores)
+    if alerts:
+        show_alerts(alerts)
+    say(*reader.summary.lines())
+    say(f"Flagged {tally.flagged:,} of {tally.flows:,} flows, in {counted(tally.alerts, 'alert')}.")
+
+
+def choose_form(form: Form | None, out: Path | None) -> Form:
+    if form == Form.table and out:
+        raise typer.BadParameter("a table is for the terminal; use csv", param_hint="--format")
+    if out:
+        return form or (Form.csv if out.suffix.lower() == ".csv" else Form.eve)
+    return form or (Form.table if sys.stdout.isatty() else Form.eve)
+
+
+def spare_inputs(paths: list[Path], *outputs: Path | None) -> None:
+    inputs = {path.resolve() for path in paths if str(path) != "-"}
+    for output in filter(None, outputs):
+        if output.resolve() in inputs:
+            raise typer.BadParameter(f"writing {output} would overwrite the input")

@@ -1,0 +1,70 @@
+"""Reviewing in a terminal, one key to an answer."""
+
+import sys
+from collections import deque
+
+import typer
+
+from siftwatch.cli.common import say, show
+from siftwatch.cli.wording import question_lines
+from siftwatch.errors import SiftwatchError
+from siftwatch.workspace import Question, Workspace
+
+_KEYS = "[b]enign  [a]ttack  [s]kip  [u]ndo  [q]uit"
+_VERDICTS = {"b": "benign", "a": "attack", "s": "skip"}
+_BATCH = 10
+
+
+def review_in_terminal(workspace: Workspace, second_look: bool) -> None:
+    waiting = deque(workspace.second_looks() if second_look else [])
+    done: list[tuple[Question, int]] = []
+    while True:
+        if not waiting and not second_look:
+            waiting.extend(workspace.ask(_BATCH))
+        if not waiting:
+            say("There is nothing left to ask.")
+            break
+        show("", *question_lines(waiting[0]), _KEYS)
+        key = _next_key()
+        if key == "q":
+            break
+        if key != "u":
+            done.append((waiting[0], _answer(workspace, waiting.popleft(), _VERDICTS[key])))
+        elif done:
+            question, action = done.pop()
+            workspace.undo(action)
+            waiting.appendleft(question)
+            say(f"Took back the answer to {question.id}.")
+        else:
+            say("Nothing to undo from this sitting.")
+    status = workspace.status()
+    say(f"{status.answers:,} answers so far. {status.advice.reason}", "Next: siftwatch detect LOGS")
+
+
+def _answer(workspace: Workspace, question: Question, verdict: str) -> int:
+    family = _next_family(workspace) if verdict == "attack" else None
+    action = workspace.answer(question.id, verdict, family)
+    say(f"{question.id}: {family or verdict}")
+    return action
+
+
+def _next_key() -> str:
+    while True:
+        try:
+            key = (typer.getchar() if sys.stdin.isatty() else sys.stdin.read(1) or "q").lower()
+        except (KeyboardInterrupt, EOFError):
+            return "q"
+        if key in ("u", "q", *_VERDICTS):
+            return key
+
+
+def _next_family(workspace: Workspace) -> str:
+    known = {str(number): name for number, name in enumerate(workspace.log.families(), 1)}
+    while True:
+        listed = "".join(f"{number} {name}, " for number, name in known.items())
+        say(f"Family ({listed}a new name, or Enter for none):")
+        name = sys.stdin.readline().strip()
+        try:
+            return workspace.log.family(known.get(name, name))
+        except SiftwatchError as error:
+            say(error)

@@ -1,0 +1,66 @@
+"""Labels in from a file, and answers out to one."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+import polars as pl
+
+from siftwatch.errors import SiftwatchError
+from siftwatch.files import replacing
+from siftwatch.flows import ReadOptions, read_label_file, spreadsheet_safe
+from siftwatch.labels import BENIGN
+from siftwatch.workspace.answers import Answer, AnswerLog
+from siftwatch.workspace.database import Database
+from siftwatch.workspace.store import ROW, FlowStore
+
+_EXPORTED = ["uid", "ts", "label", "who", "when", "kind", "note"]
+
+
+@dataclass(frozen=True)
+class Imported:
+    answers: int
+    unknown: int  # labels for flows that are not in the workspace
+    ambiguous: int  # labels whose uid fits several flows, in a file with no times to choose by
+    mapping: dict[str, str | None]  # what each spelling in the file was taken to mean
+    action: int
+
+
+def import_labels(database: Database, path: str | PathLike[str], options: ReadOptions) -> Imported:
+    labels, mapping = read_label_file(path, options)
+    store, log = FlowStore(database), AnswerLog(database)
+    flows = store.scan()
+    identity = [name for name in ("uid", "ts") if name in flows.collect_schema()]
+    keys = [name for name in identity if name in labels.columns]
+    labels = labels.drop_nulls("label").unique(keys, keep="last").select(*keys, "label")
+    found = flows.select(ROW, *identity).join(labels.lazy(), on=keys).collect().sort(ROW)
+    matched = found.filter(pl.len().over(keys) == 1)
+    if not matched.height:
+        raise SiftwatchError(
+            f"{path}: none of its {labels.height:,} labels names one flow of this workspace. "
+            "Add the logs that it describes first."
+        )
+    names = {
+        name: name if name == BENIGN else log.family(name) for name in matched["label"].unique()
+    }
+    answers = answers_for(matched, pl.col("label").replace_strict(names))
+    action = log.record("import", answers, file=Path(path).name)
+    named = found.n_unique(keys)
+    return Imported(matched.height, labels.height - named, named - matched.height, mapping, action)
+
+
+def answers_for(flows: pl.DataFrame, label: pl.Expr) -> list[Answer]:
+    """An answer for each of these stored flows."""
+    timed = flows.schema.get("ts") == pl.Datetime
+    ts = pl.col("ts").dt.strftime("%Y-%m-%dT%H:%M:%S%.6fZ") if timed else None
+    return [Answer(*values) for values in flows.select(ROW, "uid", ts=ts, label=label).iter_rows()]
+
+
+def export_labels(database: Database, path: str | PathLike[str]) -> int:
+    rows = [tuple(row) for row in AnswerLog(database).in_force()]
+    answers = pl.DataFrame(rows, dict.fromkeys(_EXPORTED, pl.String), orient="row")
+    if database.setting("columns") != "flows":
+        answers = answers.drop("ts")
+    with replacing(Path(path)) as file:
+        file.write(spreadsheet_safe(answers).write_csv().encode())
+    return answers.height

@@ -1,0 +1,252 @@
+"""A folder that holds flows, answers and the detectors learnt from them.
+
+Polars, numba and all that needs them are imported where they are used: recording an answer and
+reporting status must not wait for them.
+"""
+
+import ipaddress
+import json
+import os
+import shutil
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from siftwatch.errors import SiftwatchError
+from siftwatch.flows.options import ReadOptions
+from siftwatch.labels import BENIGN
+from siftwatch.learner.advice import Advice, advise
+from siftwatch.learner.methods import WITH_STOPPING_RULE, check_method
+from siftwatch.progress import task
+from siftwatch.workspace.answers import Answer, AnswerLog, analyst
+from siftwatch.workspace.database import Database
+from siftwatch.workspace.models import ModelStore, load_model
+from siftwatch.workspace.questions import Question, Questions
+
+if TYPE_CHECKING:
+    from siftwatch.flows import ReadSummary
+    from siftwatch.learner.detector import Detector
+    from siftwatch.workspace.exchange import Imported
+    from siftwatch.workspace.training import Training
+
+Location = str | os.PathLike[str]
+_SECOND_LOOK = "An earlier answer that contradicts the answers on similar flows."
+
+
+@dataclass(frozen=True)
+class Added:
+    flows: int
+    repeats: int  # read, but in the workspace already
+    summary: "ReadSummary"
+
+
+@dataclass(frozen=True)
+class Status:
+    flows: int
+    first: str | None
+    last: str | None
+    home: list[str] | None
+    method: str
+    model: int
+    answers: int
+    benign: int
+    attacks: int
+    skipped: int
+    families: dict[str, int]
+    second_looks: int  # as of the last `ask`
+    advice: Advice
+
+
+class Workspace:
+    """Use `create` or `open`. Any number of threads and processes may share one workspace."""
+
+    def __init__(self, path: Location) -> None:
+        self.path = Path(path)
+        self.database = Database(self.path)
+        self.log = AnswerLog(self.database)
+        self.models = ModelStore(self.path)
+        self._questions = Questions(self.database)
+        self._training: Training | None = None
+        self._training_lock = threading.RLock()
+
+    @classmethod
+    def create(
+        cls, path: Location, method: str = "default", seed: int = 0, *, exist_ok: bool = False
+    ) -> "Workspace":
+        workspace, settings = cls(path), {"method": check_method(method), "seed": seed}
+        workspace.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with workspace.lock("create"):
+            if not workspace.database.create(settings) and not exist_ok:
+                raise SiftwatchError(f"{path}: there is a workspace here already.")
+        workspace.database.check_format()
+        return workspace
+
+    @classmethod
+    def open(cls, path: Location) -> "Workspace":
+        workspace = cls(path)
+        workspace.database.check_format()
+        return workspace
+
+    @classmethod
+    @contextmanager
+    def filling(cls, path: Location) -> Iterator["Workspace"]:
+        """Open or create a workspace. One made here is removed again if the block adds nothing."""
+        made = not Path(path).exists()
+        workspace = cls.create(path, exist_ok=True)
+        try:
+            yield workspace
+        except BaseException:
+            with workspace.lock("add"):
+                if made and not workspace.log.version:
+                    workspace.database.close()
+                    shutil.rmtree(workspace.path)
+            raise
+
+    def configure(
+        self, method: str | None = None, home: Iterable[str] | None = None, seed: int | None = None
+    ) -> None:
+        """Change settings. The answers stay, and teach the next detector."""
+        given = _settings(method, home, seed)
+        with self.database.writing():
+            if changes := {k: v for k, v in given.items() if v != self.database.setting(k)}:
+                self.database.store_settings(changes)
+                self.log.act("settings", **changes)
+
+    def add(
+        self,
+        paths: Location | Iterable[Location],
+        *,
+        method: str | None = None,
+        home: Iterable[str] | None = None,
+        seed: int | None = None,
+        who: str | None = None,
+        **options: Any,
+    ) -> Added:
+        """Take in files or folders, with the options of `read_flows`. Known flows are left out.
+
+        Settings given here take effect, as by `configure`, only if the files are read.
+        """
+        from siftwatch.flows import Reader
+        from siftwatch.workspace.intake import take_in
+
+        settings, reader = _settings(method, home, seed), Reader(paths, ReadOptions(**options))
+        with self.lock("add"):
+            added = take_in(self.database, reader, reader.name, who)
+            self.configure(**settings)
+        return Added(added, reader.summary.flows - added, reader.summary)
+
+    def ask(self, n: int = 10, *, asker: str | None = None) -> list[Question]:
+        """Up to `n` questions, best first. Each asker gets different ones."""
+        asker = asker or analyst()
+        with self.trained() as training, self.lock("ask"):
+            avoid = self.log.skipped() + self._questions.held_by_others(asker)
+            picks, doubts = training.choose(n, avoid), training.doubts()
+            with self.database.writing():
+                self.database.store_derived("doubts", json.dumps(doubts).encode())
+                return [self._issue(training, *pick, asker) for pick in picks]
+
+    def second_looks(self, *, asker: str | None = None) -> list[Question]:
+        """Answered flows that deserve another look. Answer them as any question."""
+        with self.trained() as training:
+            places = training.places(training.doubts()).tolist()
+            flagged = training.learner.detector.predict(training.learner.flows[places]).tolist()
+            return [
+                self._issue(training, place, 1, _SECOND_LOOK, verdict, asker or analyst())
+                for place, verdict in zip(places, flagged, strict=True)
+            ]
+
+    def answer(
+        self,
+        question_id: str,
+        verdict: str,
+        family: str | None = None,
+        *,
+        note: str | None = None,
+        who: str | None = None,
+    ) -> int:
+        """Answer `benign`, `attack` or `skip`. On return it is on disk, as the numbered action."""
+        asked, label = self._questions.find(question_id), self.log.label(verdict, family)
+        answer = Answer(asked["row"], asked["uid"], asked["ts"], label, flagged=asked["flagged"])
+        return self.log.record("question", [answer], who, note=note, model=asked["model"])
+
+    def undo(self, action: int | None = None, *, who: str | None = None) -> int:
+        """Take back a whole action, by default this analyst's last. Returns its number."""
+        return self.log.undo(action, who)
+
+    def import_labels(self, path: Location, **options: Any) -> "Imported":
+        """Answer stored flows from a file of labels, as one action."""
+        from siftwatch.workspace.exchange import import_labels
+
+        return import_labels(self.database, path, ReadOptions(**options))
+
+    def export_labels(self, path: Location) -> int:
+        """Write the answers in force as CSV, and return how many there are."""
+        from siftwatch.workspace.exchange import export_labels
+
+        return export_labels(self.database, path)
+
+    def status(self) -> Status:
+        method = self.database.setting("method")
+        with self.database.reading():
+            flows, first, last = self.database.rows(
+                "SELECT coalesce(sum(flows), 0), min(first_ts), max(last_ts) FROM parts"
+            )[0]
+            families, outcomes = self.log.counts(), self.log.outcomes()
+        benign, attacks = families.pop(BENIGN, 0), sum(families.values())
+        doubts = json.loads(self.database.derived("doubts") or "[]")
+        advice = advise(outcomes)
+        if flows and method in WITH_STOPPING_RULE:
+            with self.trained() as training:
+                advice = training.learner.advice()
+        return Status(
+            *(flows, first, last, self.database.setting("home"), method, self.log.version),
+            *(benign + attacks, benign, attacks, len(self.log.skipped()), families),
+            sum(not self.log.looked_at_twice(row) for row in doubts),
+            advice,
+        )
+
+    @property
+    def detector(self) -> "Detector":
+        """The detector that reflects the latest answers."""
+        with suppress(FileNotFoundError, SiftwatchError):  # a lost model is simply learnt again
+            return load_model(self.models.path(self.log.version))
+        with self.trained() as training:
+            self.models.save(training.version, training.learner.detector)
+            return training.learner.detector
+
+    @contextmanager
+    def trained(self) -> Iterator["Training"]:
+        """The up-to-date learner, for this thread alone. Answers are not held up meanwhile."""
+        from siftwatch.workspace.training import Training
+
+        with self._training_lock:
+            self._training = self._training or Training(self.database)
+            with task("Learning from the answers"):
+                self._training.catch_up()
+            yield self._training
+
+    def lock(self, job: str) -> Any:
+        """Lets one process at a time do a job. It is released if the process dies."""
+        from filelock import FileLock
+
+        return FileLock(self.path / f".{job}.lock", mode=0o600)
+
+    def _issue(
+        self, training: "Training", place: int, size: int, reason: str, flagged: bool, asker: str
+    ) -> Question:
+        row, flow, standouts = training.show(place)
+        question_id = self._questions.issue(row, flow, flagged, training.version, asker)
+        return Question(question_id, flow, size, reason, standouts, row)
+
+
+def _settings(method: str | None, home: Iterable[str] | None, seed: int | None) -> dict[str, Any]:
+    """Those that were given, checked."""
+    try:
+        networks = [str(ipaddress.ip_network(name.strip(), strict=False)) for name in home or ()]
+    except ValueError as error:
+        raise SiftwatchError(f"Home networks: {error}.") from None
+    given = {"method": method and check_method(method), "home": networks or None, "seed": seed}
+    return {name: value for name, value in given.items() if value is not None}

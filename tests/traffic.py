@@ -1,0 +1,59 @@
+"""Small hand-made flows, and a way to run the command line as a user would."""
+
+import subprocess
+import sys
+
+import numpy as np
+import polars as pl
+
+from siftwatch.flows import FLOW_SCHEMA
+
+NOON = 1_772_452_800
+
+
+def make_flows(seconds, prefix="f", **columns):
+    """Ordinary web flows that start at these seconds past noon, with any columns replaced."""
+    count = len(seconds)
+    values = {
+        "uid": [f"{prefix}{i}" for i in range(count)],
+        "ts": (np.asarray(seconds, float) * 1e6).round().astype(np.int64) + NOON * 10**6,
+        "duration": 1.0,
+        "src_ip": "10.0.0.1",
+        "src_port": 40_000,
+        "dst_ip": "192.0.2.1",
+        "dst_port": 443,
+        "proto": "tcp",
+        "service": "ssl",
+        "state": "SF",
+        "src_packets": 10,
+        "dst_packets": 10,
+        "src_bytes": 1000,
+        "dst_bytes": 5000,
+    } | columns
+    lists = {k: [v] * count if v is None or np.isscalar(v) else v for k, v in values.items()}
+    return pl.DataFrame(lists).cast(dict(FLOW_SCHEMA))
+
+
+def probes(seconds, prefix="p", **columns):
+    """Unanswered connection attempts."""
+    silent = {"state": "S0", "service": None, "duration": 0.0, "dst_packets": 0, "dst_bytes": 0}
+    return make_flows(seconds, prefix, **silent | {"src_packets": 1, "src_bytes": 60} | columns)
+
+
+def teach(workspace, truth, answers):
+    """Answer questions from `truth`, a dict of attack uids to families. Returns the questions."""
+    asked = []
+    while len(asked) < answers and (questions := workspace.ask(min(10, answers - len(asked)))):
+        for question in questions:
+            family = truth.get(question.flow["uid"])
+            workspace.answer(question.id, "attack" if family else "benign", family)
+        asked += questions
+    return asked
+
+
+def siftwatch(*arguments, status=0, **options):
+    command = [sys.executable, "-m", "siftwatch", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    assert done.returncode == status, done.stderr
+    return done

@@ -17,6 +17,10 @@ WorkspaceOption = Annotated[
         "--workspace", "-w", envvar="SIFTWATCH_WORKSPACE", metavar="DIR", help="The workspace."
     ),
 ]
+SchedulerOption = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler, such as tcp://head:8786."),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

@@ -34,8 +34,8 @@ def demo(
     seed: Annotated[int, typer.Option(min=0, help="Seed of the traffic.")] = 0,
 ) -> None:
     """The whole job on synthetic traffic, with a simulated analyst."""
-    from siftwatch.flows import Reader, read_flows
-    from siftwatch.monitor.batch import judge_all, raise_alerts
+    from siftwatch.flows import read_flows
+    from siftwatch.monitor.batch import Judging, raise_alerts
     from siftwatch.study.synthetic import write_office_log
 
     folder = _fresh_folder(folder)
@@ -58,7 +58,7 @@ def demo(
     say(f"A simulated analyst gave {status.answers} answers; {status.attacks} were attacks.")
 
     detector, alerts = workspace.detector, []  # type: ignore[var-annotated]
-    raise_alerts(detector, judge_all(detector, Reader(second)), alerts.extend)
+    raise_alerts(detector, Judging(detector, second), alerts.extend)
     show("", "Alerts on Tuesday, which the detector has never seen:")
     show_alerts(alerts)
 

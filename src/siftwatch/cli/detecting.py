@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from siftwatch.cli.common import DEFAULT_WORKSPACE, WorkspaceOption, say
+from siftwatch.cli.common import DEFAULT_WORKSPACE, SchedulerOption, WorkspaceOption, say
 from siftwatch.cli.reading import reads_files
 from siftwatch.cli.wording import show_alerts
 from siftwatch.files import replacing
@@ -42,6 +42,7 @@ def detect(
     scores: Annotated[
         Path | None, typer.Option(metavar="FILE.parquet", help="Write each flow's score here.")
     ] = None,
+    scheduler: SchedulerOption = None,
 ) -> None:
     """Find attacks in logs, and group them into alerts."""
     form = choose_form(form, out)
@@ -50,19 +51,24 @@ def detect(
 
     from siftwatch.alerts.alert import Alert, counted
     from siftwatch.alerts.formats import AlertWriter
-    from siftwatch.flows import Reader
-    from siftwatch.monitor.batch import judge_all, raise_alerts
+    from siftwatch.monitor.batch import Judging, raise_alerts
+    from siftwatch.monitor.cluster import ClusterJudging
 
-    detector, reader = opened.detector, Reader(paths, options)
+    detector = opened.detector
+    judging = (
+        ClusterJudging(detector, paths, options, scheduler)
+        if scheduler
+        else Judging(detector, paths, options)
+    )
     if not detector.family_names:
         say("No attack has been answered yet, so only unfamiliar traffic is reported.")
     alerts: list[Alert] = []
     with replacing(out or Path("-")) as stream:
         emit = alerts.extend if form == Form.table else AlertWriter(stream, form).write
-        tally = raise_alerts(detector, judge_all(detector, reader), emit, scores)
+        tally = raise_alerts(detector, judging, emit, scores)
     if alerts:
         show_alerts(alerts)
-    say(*reader.summary.lines())
+    say(*judging.summary.lines())
     say(f"Flagged {tally.flagged:,} of {tally.flows:,} flows, in {counted(tally.alerts, 'alert')}.")
 
 

@@ -29,7 +29,7 @@ class Context:
 
     @property
     def trail(self) -> pl.DataFrame:
-        return trim(self._marks)
+        return extend_trail(self._marks)
 
     def annotate(self, flows: pl.DataFrame) -> pl.DataFrame:
         """The flows with their context columns. A feature table comes back as it is."""
@@ -72,11 +72,11 @@ def marks_of(flows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def trim(marks: pl.DataFrame) -> pl.DataFrame:
-    """The end of a run of marks that can still affect the flows after it."""
-    if not marks.height:
-        return marks
-    marks = marks.tail(HORIZON)
+def extend_trail(*runs: pl.DataFrame) -> pl.DataFrame:
+    """Of consecutive runs of marks, the end that can still affect the flows after them."""
+    if not any(run.height for run in runs):
+        return pl.DataFrame()
+    marks = pl.concat(run for run in runs if run.height).tail(HORIZON)
     clock = Clock().advance(marks["start"].to_numpy())
     oldest = int(np.searchsorted(clock, clock[-1] - SPANS[LONG], side="right"))
     return marks.slice(max(oldest - LOOKBACK, 0))

@@ -2,27 +2,26 @@
 
 import os
 import tempfile
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import polars as pl
 
 from siftwatch.alerts.alert import Alert
 from siftwatch.alerts.incidents import Incidents
 from siftwatch.alerts.suspects import Judged, judge
+from siftwatch.errors import naming
 from siftwatch.features.context import Context
 from siftwatch.files import replacing
-from siftwatch.errors import naming
-from siftwatch.flows import Reader
+from siftwatch.flows import Reader, ReadOptions, ReadSummary
+from siftwatch.flows.sources import Paths
 from siftwatch.learner.detector import Detector
+from siftwatch.monitor.overlap import overlapped
 
-Given = TypeVar("Given")
-Made = TypeVar("Made")
 Batch = tuple[pl.Series, Judged]  # each flow's uid, and the verdicts
 
 _MOST_THREADS = 4  # reading and context are sequential, and feed about this many
@@ -35,16 +34,30 @@ class Tally:
     alerts: int = 0
 
 
-def judge_all(detector: Detector, reader: Reader) -> Iterator[Batch]:
-    """Judge all that a reader yields, as one log."""
+class Judging:
+    """Iterates over the judged batches of some files, taken as one log."""
 
-    def work(flows: pl.DataFrame) -> Batch:
-        with naming(reader.name):
-            return flows["uid"], judge(detector, flows)
+    def __init__(
+        self, detector: Detector, paths: Paths, options: ReadOptions | None = None
+    ) -> None:
+        self._detector = detector
+        self._reader = Reader(paths, options or ReadOptions())
 
-    threads = min(os.cpu_count() or 1, _MOST_THREADS)
-    annotated = _overlapped(Context().annotate, reader, threads=1)
-    return _overlapped(work, annotated, threads)
+    @property
+    def summary(self) -> ReadSummary:
+        return self._reader.summary
+
+    def __iter__(self) -> Iterator[Batch]:
+        threads = min(os.cpu_count() or 1, _MOST_THREADS)
+        work = partial(judge_batch, self._detector, self._reader.name)
+        with ThreadPoolExecutor(1) as in_order, ThreadPoolExecutor(threads) as any_order:
+            annotated = overlapped(Context().annotate, self._reader, in_order, ahead=1)
+            yield from overlapped(work, annotated, any_order, threads)
+
+
+def judge_batch(detector: Detector, name: str, flows: pl.DataFrame) -> Batch:
+    with naming(name):
+        return flows["uid"], judge(detector, flows)
 
 
 def raise_alerts(
@@ -81,17 +94,3 @@ def _verdicts(uids: pl.Series, judged: Judged, alert_ids: pl.Series) -> pl.DataF
     return pl.DataFrame(
         {"uid": uids, "score": judged.scores, "flagged": place.is_not_null()}
     ).hstack(alerted.select(pl.col("family", "alert").gather(place)))
-
-
-def _overlapped(
-    work: Callable[[Given], Made], items: Iterable[Given], threads: int
-) -> Iterator[Made]:
-    """`map` on other threads, in order, with few items in flight."""
-    with ThreadPoolExecutor(threads) as executor:
-        running: deque[Future[Made]] = deque()
-        for item in items:
-            running.append(executor.submit(work, item))
-            if len(running) > threads:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()

@@ -10,8 +10,10 @@ class SiftwatchError(ValueError):
 
 @contextmanager
 def naming(place: object) -> Iterator[None]:
-    """Name the file in errors from code that is handed its contents and never knows its name."""
+    """Name a file, or a list of them, in errors from code that sees only their contents."""
     try:
         yield
     except SiftwatchError as error:
-        raise SiftwatchError(f"{place}: {error}") from None
+        names = place if isinstance(place, list | tuple) else [place]
+        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+        raise SiftwatchError(f"{', '.join(map(str, names[:3]))}{more}: {error}") from None

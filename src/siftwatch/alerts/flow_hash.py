@@ -5,10 +5,10 @@ from typing import Any
 
 import communityid
 
-from siftwatch.flows.protocols import PROTOCOL_NAMES
+from siftwatch.flows.protocols import protocol_name
 
 _ICMPV6 = 58
-_NUMBERS = {name: number for number, name in PROTOCOL_NAMES.items() if number != _ICMPV6}
+_NUMBERS = {protocol_name(str(number)): number for number in range(256) if number != _ICMPV6}
 _WITH_PORTS = {1, 6, 17, _ICMPV6, 132}
 
 
@@ -16,7 +16,7 @@ def protocol_number(flow: Mapping[str, Any]) -> int | None:
     name = flow.get("proto") or ""
     if name == "icmp" and ":" in flow["src_ip"]:  # flows call both kinds "icmp"
         return _ICMPV6
-    return int(name) if name.isdecimal() and int(name) < 256 else _NUMBERS.get(name)
+    return _NUMBERS.get(name)
 
 
 def community_id(flow: Mapping[str, Any]) -> str | None:

@@ -40,7 +40,7 @@ class Judging:
     def __init__(
         self, detector: Detector, paths: Paths, options: ReadOptions | None = None
     ) -> None:
-        self._detector = detector
+        self._detector, self._paths = detector, paths
         self._reader = Reader(paths, options or ReadOptions())
 
     @property
@@ -49,13 +49,13 @@ class Judging:
 
     def __iter__(self) -> Iterator[Batch]:
         threads = min(os.cpu_count() or 1, _MOST_THREADS)
-        work = partial(judge_batch, self._detector, self._reader.name)
+        work = partial(judge_batch, self._detector, self._paths)
         with ThreadPoolExecutor(1) as in_order, ThreadPoolExecutor(threads) as any_order:
             annotated = overlapped(Context().annotate, self._reader, in_order, ahead=1)
             yield from overlapped(work, annotated, any_order, threads)
 
 
-def judge_batch(detector: Detector, name: str, flows: pl.DataFrame) -> Batch:
+def judge_batch(detector: Detector, name: object, flows: pl.DataFrame) -> Batch:
     with naming(name):
         return flows["uid"], judge(detector, flows)
 

@@ -20,7 +20,7 @@ _PART_FLOWS = 200_000
 
 
 def take_in(
-    database: Database, batches: Iterable[pl.DataFrame], name: str, who: str | None = None
+    database: Database, batches: Iterable[pl.DataFrame], name: object, who: str | None = None
 ) -> int:
     """Store the flows that are new and return their number. The caller holds the lock on adding.
 

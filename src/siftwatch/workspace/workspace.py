@@ -134,7 +134,7 @@ class Workspace:
 
         settings, reader = _settings(method, home, seed), Reader(paths, ReadOptions(**options))
         with self.lock("add"):
-            added = take_in(self.database, reader, reader.name, who)
+            added = take_in(self.database, reader, paths, who)
             self.configure(**settings)
         return Added(added, reader.summary.flows - added, reader.summary)
 

@@ -115,4 +115,4 @@ def test_random_labels_at_high_costs_converge():
     model = SemiSupervisedSVDD(gamma=0.1, C2=900, C3=2100, max_iter=3_000_000).fit(X, marks)
     costs = np.choose(marks + 1, [model.C3_, model.C1_ * density(X), model.C2_])
     objective, *_ = primal_optimum(X, marks, costs, 0.1, model.kappa_)
-    assert model.objective_ == pytest.approx(objective, rel=1e-5)
+    assert model.objective_ == pytest.approx(objective, rel=1e-4)

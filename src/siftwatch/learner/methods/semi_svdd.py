@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from siftwatch.errors import SiftwatchError
 from siftwatch.learner.advice import Advice
 from siftwatch.learner.method import Answers, Matrix, Method, Model, Picks, Pool, Rows
-from siftwatch.models.svdd.copies import Copies, Prints, fingerprints, locate
+from siftwatch.models.svdd.copies import Copies, Prints, fingerprints, locate, totals
 from siftwatch.models.svdd.dual import ATTACK, NORMAL, UNLABELLED
 from siftwatch.models.svdd.gaussian import Floats
 from siftwatch.models.svdd.neighbours import find_neighbours
@@ -87,10 +87,10 @@ class SemiSVDD(Method):
         self.costs, self.gamma, self.delta = Costs(nu, **costs), gamma, delta
         # From here on a "kind" is a distinct row, numbered as in `self.copies`.
         self.copies = Copies.among(fingerprints(pool.X))
-        self.kind_weights = carried = np.bincount(self.copies.of_row, pool.weights)
+        self.kind_weights = carried = totals(self.copies.of_row, pool.weights)
         if len(carried) > max_rows:
             rows, weights = summarise(pool.X, pool.weights, max_rows, seed)
-            carried = np.bincount(self.copies.of_row[rows], weights)
+            carried = totals(self.copies.of_row[rows], weights)
         self.summary = np.flatnonzero(carried)
         self.weights = carried[self.summary]
         self.space, self.points = place(pool.X, self.copies.first[self.summary], gamma)
@@ -187,7 +187,7 @@ class SemiSVDD(Method):
             self.copies.prints[marks == ATTACK],
             self.copies.prints[marks == NORMAL],
         )
-        error = wrong / max(np.count_nonzero(marks), 1)
+        error = int(wrong) / max(int(np.count_nonzero(marks)), 1)
         return _Fit(model, scores[: len(self.summary)], marks[self.summary], error)
 
     def _refit(self, weights: Weights, rows: Rows) -> Solution:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from siftwatch.jit import kernel
 from siftwatch.models.svdd.cores import share
-from siftwatch.models.svdd.gaussian import Indices
+from siftwatch.models.svdd.gaussian import Floats, Indices
 
 Prints = NDArray[np.uint64]
 
@@ -26,6 +26,11 @@ class Copies(NamedTuple):
         first = np.full(len(distinct), len(prints))
         np.minimum.at(first, of_row, np.arange(len(prints)))
         return cls(distinct, first, of_row)
+
+
+def totals(bins: Indices, weights: Floats, size: int = 0) -> Floats:
+    """The sum of the weights in each bin."""
+    return np.bincount(bins, weights, size).astype(np.float64, copy=False)
 
 
 def fingerprints(X: NDArray[np.floating]) -> Prints:

@@ -13,7 +13,7 @@ from sklearn.utils import Tags, check_array, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from siftwatch.errors import SiftwatchError
-from siftwatch.models.svdd.copies import Copies, Prints, fingerprints, locate
+from siftwatch.models.svdd.copies import Copies, Prints, fingerprints, locate, totals
 from siftwatch.models.svdd.dual import ATTACK, NORMAL, UNLABELLED
 from siftwatch.models.svdd.gaussian import Floats, Indices, Points
 from siftwatch.models.svdd.neighbours import find_neighbours
@@ -56,12 +56,13 @@ class _Description(OutlierMixin, BaseEstimator):
         copies = Copies.among(fingerprints(X)[rows])
         weights = Weights(
             *(
-                np.bincount(copies.of_row, (weight * (marks == mark))[rows])
+                totals(copies.of_row, (weight * (marks == mark))[rows])
                 for mark in (ATTACK, UNLABELLED, NORMAL)
             )
         )
         rows = rows[copies.first]
 
+        start: Expansion | None
         last: _Memory | None = getattr(self, "_memory", None) if self.warm_start else None
         if last and last.settings == (gamma, k) and np.array_equal(last.prints, copies.prints):
             points, density, start = last.points, last.density, last.centre

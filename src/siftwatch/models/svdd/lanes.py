@@ -8,9 +8,11 @@ import operator
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core.cgutils import get_or_insert_function
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
+
+intrinsic: Any = extending.intrinsic  # Its type hints miss that numba passes the first argument.
 
 WIDTH = 64
 _DOUBLES = ir.VectorType(ir.DoubleType(), WIDTH)

@@ -15,7 +15,7 @@ _RIDGE = 1e-9  # Kernel matrices of near rows are singular to working precision.
 def descend(
     K: Floats, g: Floats, beta: Floats, low: Floats, high: Floats, marks: Indices, slack: float
 ) -> float:
-    """Improve `beta` and `g` in place, keeping Σβ and the margin's constraint. Returns the slack."""
+    """Improve `beta` and `g` in place, keeping both constraints. Returns the slack."""
     free = np.flatnonzero((low < beta) & (beta < high))
     among, improved = K[np.ix_(free, free)], beta[free]
     inverse = np.linalg.inv(among + _RIDGE * np.eye(len(free)))

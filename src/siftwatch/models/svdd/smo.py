@@ -11,6 +11,7 @@ from siftwatch.jit import kernel
 from siftwatch.models.svdd.gaussian import Floats, Indices
 
 _FLAT = 1e-14  # The curvature between identical rows, which would otherwise divide by zero.
+_NONE = np.int64(-1)
 _PLACE = 0xFFFF
 _NO_NAN = {"nnan", "nsz"}
 _ACROSS = 3  # In place of a group: the step takes one variable from each.
@@ -24,14 +25,15 @@ def find_extremes(
     for group in range(3):
         # The values first and then their places: one loop for both would not vectorise.
         start, stop = np.uint64(runs[group]), np.uint64(runs[group + 1])
-        least, greatest, riser, faller = np.inf, -np.inf, -1, -1
+        least, greatest = np.inf, -np.inf
+        riser = faller = _NONE
         for i in range(start, stop):
             value = g[i]
             least = min(least, value if beta[i] < high[i] else np.inf)
             greatest = max(greatest, value if beta[i] > low[i] else -np.inf)
         for i in range(start, stop):
-            riser = max(riser, np.int64(i) if (g[i] == least) & (beta[i] < high[i]) else -1)
-            faller = max(faller, np.int64(i) if (g[i] == greatest) & (beta[i] > low[i]) else -1)
+            riser = max(riser, np.int64(i) if (g[i] == least) & (beta[i] < high[i]) else _NONE)
+            faller = max(faller, np.int64(i) if (g[i] == greatest) & (beta[i] > low[i]) else _NONE)
         ends[0, group], ends[1, group], at[0, group], at[1, group] = least, greatest, riser, faller
 
 
@@ -80,7 +82,7 @@ def optimise(
         mean, own = (g[a] + g[b]) / 2, 1.5 + K[a, b] / 2
 
         # Choose c by the fall in the objective, not by the slope alone.
-        best = 0
+        best = np.int64(0)
         for i in range(np.uint64(runs[group]), np.uint64(runs[group + 1])):
             rise = max(sign * (g[i] - mean), 0.0) * (beta[i] != giving[i])
             gain = np.float64(rise * rise / max(own - K[a, i] - K[b, i], _FLAT))

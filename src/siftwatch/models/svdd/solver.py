@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from siftwatch.models.svdd.copies import totals
 from siftwatch.models.svdd.dual import Dual
 from siftwatch.models.svdd.gaussian import Floats, Indices, Points
 from siftwatch.models.svdd.newton import descend
@@ -62,7 +63,7 @@ def solve(
     else:
         guess = start.g
     beta, slack = dual.repair(start.beta[dual.points], guess[dual.points])
-    change = np.bincount(dual.points, beta, points.size) - start.beta
+    change = totals(dual.points, beta, points.size) - start.beta
     moved = np.flatnonzero(change)
     pull = start.g + points.pull(points.centres(moved), change[moved])
 
@@ -99,7 +100,7 @@ def solve(
         steps += taken
 
     return Solution(
-        centre=Expansion(np.bincount(dual.points, beta, points.size), pull),
+        centre=Expansion(totals(dual.points, beta, points.size), pull),
         Q=Q,
         level=level,
         margin=margin,

@@ -26,7 +26,7 @@ class Trial(NamedTuple):
     method: str
     nu: float
     flagged: NDArray[np.bool_]
-    on_boundary: int | None = None  # test rows
+    on_boundary: int  # test rows
     answers: int = 0
     attacks_answered: int = 0
     rule_says_stop: bool | None = None
@@ -46,13 +46,14 @@ def run_trials(train: Labelled, test: Labelled, seed: int) -> Iterator[Trial]:
     learner = Learner(train.flows, ACTIVE, seed, nu=NU, gamma=GAMMA)
     X, unseen = learner.pool.X, learner.encoder.transform(test.flows)
 
-    for name, kind in (
-        ("svdd", SVDD),
-        ("oc-svm", OneClassSVM),
-        ("weighted-svdd", DensityWeightedSVDD),
-    ):
+    for name, kind in ("svdd", SVDD), ("weighted-svdd", DensityWeightedSVDD):
         model = kind(nu=UNSUPERVISED_NU, gamma=GAMMA).fit(X)
-        yield Trial(name, UNSUPERVISED_NU, model.predict(unseen) < 0)
+        beyond = model.squared_distance(unseen) - model.squared_radius_
+        on_boundary = np.abs(beyond) <= model.boundary_tolerance_
+        yield Trial(name, UNSUPERVISED_NU, model.predict(unseen) < 0, int(on_boundary.sum()))
+    peer = OneClassSVM(nu=UNSUPERVISED_NU, gamma=GAMMA).fit(X)
+    decisions = peer.decision_function(unseen)
+    yield Trial("oc-svm", UNSUPERVISED_NU, decisions <= 0, int((abs(decisions) <= peer.tol).sum()))
 
     def trial(method: str, nu: float, taught: Learner) -> Trial:
         model: Any = taught.model

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 from matplotlib.ticker import PercentFormatter
 
+from siftwatch.labels import BENIGN
 from siftwatch.study.intervals import Estimate, estimate
 from siftwatch.study.kdd import CREDIT
 from siftwatch.study.report import COLOURS, GREY, Cell, Report, draw_band, signed
@@ -72,7 +73,13 @@ class Findings:
         rows: list[tuple[object, ...]] = []
         for measure, paper in zip(MEASURES, TABLE_2[ACTIVE], strict=True):
             here = _percent(self._row(ACTIVE)[measure])
-            verdict = "Yes" if here.mean >= paper else "Nearly" if here.high >= paper else "No"
+            verdict = (
+                "Yes"
+                if here.mean >= paper
+                else "Lower, within noise"
+                if here.high >= paper
+                else "No"
+            )
             claim = f"{measure.capitalize()} with 7% of the labels"
             rows.append((claim, _verdict(verdict), paper, f"{here:.2f}"))
         rows += [
@@ -85,14 +92,16 @@ class Findings:
         report.table(
             ["The paper's claim", "Reproduces?", "Paper", "Here"],
             rows,
-            "Signed figures are points of accuracy, paired by seed. “Smaller” is a real gain short "
-            "of the paper's; “nearly” is a lower mean whose interval reaches the paper's figure.",
+            "Signed figures are gains in points of accuracy, paired by seed. A gain reproduces if "
+            "its interval lies above zero and reaches the paper's figure.",
             words=2,
         )
         report.points(
             [
                 "With a Gaussian kernel and equal ν, SVDD and the one-class SVM are one model. "
-                "Only solver tolerance and rows on the boundary can separate them.",
+                "They part on rows that lie on the boundary, which libsvm leaves to rounding: here "
+                f"up to {self._row('oc-svm')['on_boundary'].to_numpy().max():,} test rows of a "
+                "seed, since copies of one row move together.",
                 "The paper's test set cannot be rebuilt, because Table 1 names classes that KDD "
                 "Cup 1999 lacks. Agreement here is agreement on a stand-in with the same counts.",
                 "The paper gives no costs, weights, preprocessing or query formula, and equations "
@@ -157,15 +166,17 @@ class Findings:
                     )
                 plot.set(title=measure.replace("_", " ").capitalize(), xlabel="Answers")
                 plot.yaxis.set_major_formatter(PercentFormatter(decimals=0))
-        report.points([self._worst_round(counts), self._swing(), self._stopping_rule()])
+        report.points(
+            [self._worst_round(counts), self._swing(), self._spread(), self._stopping_rule()]
+        )
 
     def _worst_round(self, counts: list[int]) -> str:
         gains = {count: self._gain(count) for count in counts if count}
         worst = min(gains, key=lambda count: gains[count].mean)
         behind = sum(gain.mean < 0 for gain in gains.values())
         return (
-            f"Active labelling trails random labelling at {behind} of {len(gains)} checkpoints. "
-            f"It does worst at {worst:,} answers, by {gains[worst]:+.1f} points."
+            f"Active labelling is ahead or level at {len(gains) - behind} of {len(gains)} "
+            f"checkpoints. Its lead is least at {worst:,} answers: {gains[worst]:+.1f} points."
         )
 
     def _swing(self) -> str:
@@ -185,15 +196,27 @@ class Findings:
             "Gains at any one budget depend on which side it lies."
         )
 
+    def _spread(self) -> str:
+        """How far the seeds disagree at the full budget, and about which attacks."""
+        runs, flagged = self._row(ACTIVE), pl.col("flagged")
+        families = self._row(ACTIVE, self.families).filter(pl.col("family") != BENIGN)
+        family = (
+            families.group_by("family").agg(flagged.max() - flagged.min()).sort(flagged, "family")
+        )
+        return (
+            f"With 7% of the labels, recall is {_range(runs['recall'], '.1%')} and false alarms "
+            f"are {_range(runs['false_alarms'], '.1%')}, by seed. The attack on which the seeds "
+            f"differ most is {family['family'][-1]}."
+        )
+
     def _stopping_rule(self) -> str:
         stops = self.results.filter(pl.col("rule_says_stop")).unique("seed", keep="first")
         if stops.is_empty():
             return "Equation 12 never advised stopping within the budget."
-        answers, accuracy = stops["answers"].to_numpy(), stops["accuracy"].to_numpy()
         return (
             f"Equation 12 advised stopping in {stops.height} of {self.results['seed'].n_unique()} "
-            f"seeds, first at {answers.min():,} to {answers.max():,} answers, where accuracy was "
-            f"{accuracy.min():.1%} to {accuracy.max():.1%}. It measures stability on the pool, "
+            f"seeds, first at {_range(stops['answers'], ',')} answers, where accuracy was "
+            f"{_range(stops['accuracy'], '.1%')}. It measures stability on the pool, "
             "which says nothing of attacks that the pool lacks."
         )
 
@@ -244,17 +267,21 @@ class Findings:
                     run["method"] if run["seed"] == 0 else "",
                     run["seed"],
                     *("–" if run[name] is None else f"{100 * run[name]:.2f}" for name in names),
-                    "–" if run["on_boundary"] is None else run["on_boundary"],
+                    f"{run['on_boundary']:,}",
                 ]
                 for run in runs.iter_rows(named=True)
             ),
-            "Test rows on the boundary, to within the solver's tolerance, pass as normal. "
-            "results.csv has every round, and families.csv every attack family.",
+            "Test rows on the boundary, to within the solver's tolerance, pass as normal, except "
+            "in oc-svm. results.csv has every round, and families.csv every attack family.",
         )
 
 
 def _percent(shares: pl.Series) -> Estimate:
     return estimate(shares.cast(pl.Float64).to_numpy() * 100)
+
+
+def _range(values: pl.Series, spec: str) -> str:
+    return " to ".join(dict.fromkeys(format(end, spec) for end in (values.min(), values.max())))
 
 
 def _verdict(word: str) -> Cell:

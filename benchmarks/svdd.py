@@ -30,6 +30,7 @@ HEADER = [
     "Ratio",
     "Dual objective, less libsvm's",
     "Same verdict",
+    "Furthest decision value where not",
 ]
 
 
@@ -51,7 +52,7 @@ def dual_objective(model):
 
 
 def line(work, peer, own, *more):
-    return [work, f"{peer:.3g} s", f"{own:.3g} s", f"{peer / own:.1f}×", *(more or ("", ""))]
+    return [work, f"{peer:.3g} s", f"{own:.3g} s", f"{peer / own:.1f}×", *(more or ("", "", ""))]
 
 
 def compare(name, X, nu, gamma=GAMMA):
@@ -63,10 +64,11 @@ def compare(name, X, nu, gamma=GAMMA):
         {k: lambda k=k, m=m: verdicts.update({k: m.predict(rows)}) for k, m in models.items()}
     )
     excess = dual_objective(models["own"]) / dual_objective(models["peer"]) - 1
-    same = (verdicts["own"] == verdicts["peer"]).mean()
+    same = verdicts["own"] == verdicts["peer"]
+    furthest = np.abs(models["peer"].decision_function(rows)[~same]).max(initial=0)
     work = f"Fit {name}, {len(X):,} × {X.shape[1]}, ν = {nu}"
     return [
-        line(work, *fit.values(), f"{excess:+.0e} of it", f"{same:.2%}"),
+        line(work, *fit.values(), f"{excess:+.0e} of it", f"{same.mean():.2%}", f"{furthest:.4f}"),
         line(f"… score {len(rows):,} rows", *score.values()),
     ], fit["peer"]
 

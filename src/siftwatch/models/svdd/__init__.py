@@ -1,6 +1,6 @@
 """Support vector data description: the smallest sphere around the data, in kernel space.
 
-Only `estimators` imports scikit-learn, so a stored `Sphere` scores without it.
+Only `estimators` and `description` import scikit-learn, so a stored `Sphere` scores without it.
 """
 
 from typing import TYPE_CHECKING

@@ -13,10 +13,32 @@ from siftwatch.flows.options import ReadOptions
 LABEL, ID, ADDRESS, SOURCE_PORT, TIME = "a label", "an id", "an address", "a source port", "a time"
 
 # Columns that say whether a row is an attack, and columns that say which, the likeliest first.
-VERDICTS = ("label", "labels", "class", "verdict", "is_attack", "is_malicious", "malicious")
-VERDICTS += ("binary_label", "attack_label", "ground_truth", "target", "outcome", "y")
-FAMILIES = ("detailed_label", "detailedlabel", "family", "attack_cat", "attack_type", "attack")
-FAMILIES += ("attack_category", "attack_name", "attack_family")
+VERDICTS = (
+    "label",
+    "labels",
+    "class",
+    "verdict",
+    "is_attack",
+    "is_malicious",
+    "malicious",
+    "binary_label",
+    "attack_label",
+    "ground_truth",
+    "target",
+    "outcome",
+    "y",
+)
+FAMILIES = (
+    "detailed_label",
+    "detailedlabel",
+    "family",
+    "attack_cat",
+    "attack_type",
+    "attack",
+    "attack_category",
+    "attack_name",
+    "attack_family",
+)
 
 _SOURCE, _END = (
     "s|src|source|orig|client",

@@ -49,9 +49,7 @@ class TextFile:
 
     def flows(self, summary: ReadSummary) -> Iterator[pl.DataFrame]:
         decoder = Decoder(self.layout, self._options, Ledger(self._stream.source.name, summary))
-        for block in blocks(self._head, self._read):
-            yield from decoder.decode(block)
-        yield from decoder.finish()
+        return decoder.decode_all(blocks(self._head, self._read))
 
 
 class ColumnFile:
@@ -68,7 +66,7 @@ class ColumnFile:
         rows = rows_for(self.layout, self._options, Ledger(self._source.name, summary, "row"))
         for records in self._file.batches(rows.wanted(self.layout)):
             self.progress += len(records) / self._file.rows * (self._source.size or 0)
-            yield rows.push(records)
+            yield rows.push(records, self.layout)
         if (flows := rows.finish()) is not None:
             yield flows
 
@@ -95,7 +93,9 @@ class CaptureFile:
                 self.progress = metered / count * self._stream.position
                 yield flows
         if metered < count:
-            reason = f"a packet of {packets.link_name(link)} that is not IP or cannot be decoded"
+            reason = "not an IP packet, or a fragment of one"
+            if link != packets.ETHERNET:
+                reason = f"nfstream finds no IP packet in {packets.link_name(link)}"
             summary.skip(reason, count - metered, "")
 
     def _metered(self, capture: Path, ledger: Ledger) -> Iterator[pl.DataFrame]:

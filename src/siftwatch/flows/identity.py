@@ -4,6 +4,7 @@ Workspaces store these ids, so the arithmetic here must never change.
 """
 
 import tempfile
+import weakref
 from collections.abc import Iterable, Iterator
 from hashlib import blake2b
 from typing import IO
@@ -23,11 +24,11 @@ def content_hashes(rows: pl.DataFrame) -> np.ndarray:
     hashes = np.zeros(len(rows), np.uint64)
     for column in rows:
         salt = np.uint64(int.from_bytes(blake2b(column.name.encode()).digest()[:8], "little"))
-        add_column(hashes, column, salt)
+        _add_column(hashes, column, salt)
     return hashes
 
 
-def add_column(hashes: np.ndarray, column: pl.Series, salt: np.uint64) -> None:
+def _add_column(hashes: np.ndarray, column: pl.Series, salt: np.uint64) -> None:
     """Add each cell's hash to its row's. An empty cell adds nothing."""
     if column.null_count() == len(column):
         return
@@ -93,7 +94,9 @@ class Identities:
         if len(run) < _RUN:
             self._runs.append(run)
             return
-        self._spill = self._spill or tempfile.TemporaryFile()  # noqa: SIM115
+        if self._spill is None:
+            self._spill = tempfile.TemporaryFile()  # noqa: SIM115
+            weakref.finalize(self, self._spill.close)
         self._spill.seek(0, 2)
         self._spill.write(run.data)
         self._spilled.append(len(run))

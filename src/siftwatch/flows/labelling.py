@@ -1,6 +1,7 @@
 """Labels as files hold them, to benign, a family or none."""
 
 from dataclasses import replace
+from unicodedata import normalize
 
 import polars as pl
 
@@ -35,7 +36,8 @@ def read_labels(
     mapping: Meanings = {}
     labels = []
     for written, details in spellings.iter_rows():
-        meaning, family = _meaning(written, benign), read_label(details)
+        meaning = _meaning(normalize("NFKC", written), benign)
+        family = read_label(normalize("NFKC", details))
         if meaning and meaning.casefold() in _UNNAMED_ATTACKS and family not in (None, BENIGN):
             written, meaning = f"{written} / {details}", family
         mapping[written] = meaning
@@ -62,7 +64,8 @@ def read_label_file(
 ) -> tuple[pl.DataFrame, Meanings]:
     """The labelled rows of a file as `uid`, `ts` if it has times, and `label`; and the mapping."""
     reader, name = Reader(path, replace(options, ignore=())), str(path)
-    frames, mapping, exported = [], {}, False
+    frames, exported = [], False
+    mapping: Meanings = {}
     for batch in reader:
         try:
             labels, meanings = read_labels(batch, benign=options.benign)

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from siftwatch.flows.identity import add_column, previous_alike
+from siftwatch.flows.identity import previous_alike
 from siftwatch.flows.summary import ReadSummary
 from siftwatch.jit import kernel
 
@@ -22,12 +22,11 @@ class Pairer:
 
     def push(self, records: pl.DataFrame) -> pl.DataFrame:
         """The flows whose first record has had its whole window."""
-        src, dst = (_endpoints(records, end) for end in ("src", "dst"))
-        key = src + dst
-        for salt, name in enumerate(n for n in ("proto", "interface") if n in records.columns):
-            add_column(key, records[name], np.uint64(salt + 2))
+        # These hashes are only compared with each other, so polars' own will do.
+        src, dst = (_hash(records, f"{end}_ip", f"{end}_port") for end in ("src", "dst"))
+        shared = _hash(records, *(name for name in ("proto", "interface") if name in records))
         records = records.with_columns(
-            _key=key,
+            _key=src + dst + shared,
             _side=(src > dst).view(np.uint8),
             _place=np.arange(self._records, self._records + len(records)),
         )
@@ -51,11 +50,11 @@ class Pairer:
         return _joined(records.drop("_key", "_side", "_place"), client, server)
 
 
-def _endpoints(records: pl.DataFrame, end: str) -> np.ndarray:
-    address, port = np.zeros((2, len(records)), np.uint64)
-    add_column(address, records[f"{end}_ip"], np.uint64(0))
-    add_column(port, records[f"{end}_port"], np.uint64(1))
-    return address ^ port * (address | np.uint64(1))
+def _hash(records: pl.DataFrame, *columns: str) -> np.ndarray:
+    hashes = np.ones(len(records), np.uint64)
+    for seed, name in enumerate(columns):
+        hashes *= records[name].hash(seed).to_numpy() | np.uint64(1)
+    return hashes
 
 
 def _reply_is_client(

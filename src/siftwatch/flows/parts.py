@@ -59,10 +59,10 @@ class Part:
                 with reporting(self.source.name):
                     return file.read(min(size, self.start + self.size - file.tell()))
 
-            for block in blocks(b"" if self.start else without_mark(read(3)), read):
-                for flows in decoder.decode(block):
-                    summary.count(flows)
-                    yield flows
+            head = b"" if self.start else without_mark(read(3))
+            for flows in decoder.decode_all(blocks(head, read)):
+                summary.count(flows)
+                yield flows
 
 
 def partitions(paths: Paths, options: ReadOptions, size_bytes: int) -> list[Part]:

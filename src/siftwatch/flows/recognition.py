@@ -9,9 +9,9 @@ import polars as pl
 
 from siftwatch.flows.columns import plain_name
 from siftwatch.flows.formats import FORMATS, Sensor, candidates, sensor_of
+from siftwatch.flows.formats.zeek import UNFINISHED_LOGS
 from siftwatch.flows.options import ReadOptions
 from siftwatch.flows.schema import LINE
-from siftwatch.flows.summary import Ledger, ReadSummary
 from siftwatch.flows.syntax import zeek_header
 from siftwatch.flows.syntax.header import find_header
 from siftwatch.flows.syntax.json_lines import keys_of, load_object
@@ -21,7 +21,6 @@ from siftwatch.flows.syntax.lines import LONGEST_LINE, too_long
 from siftwatch.flows.syntax.text import TextRecords, split_objects
 
 _SENSOR_NULLS = ["-", "(empty)"]
-UNFINISHED_LOGS = ("open_conn", "conn_long")  # Zeek's snapshots of connections that are still open.
 
 
 def recognise_text(head: bytes, name: str, options: ReadOptions, whole: bool = True) -> Layout:
@@ -37,7 +36,8 @@ def recognise_text(head: bytes, name: str, options: ReadOptions, whole: bool = T
         return _zeek(head, name, options)
     if all(line.startswith(b"#") or not line.strip() for line in head.splitlines()):
         raise WrongKind(name, "it has only comment lines, and no flows.")
-    if re.match(rb"\s*(\[\s*[{\]]|\{)|.*\n\{\"", head):
+    # The first line may be the tail of a record, or a note that someone added.
+    if re.match(rb"(.*\n)??\s*(\[\s*[{\]]|\{\s*\")", head):
         return _json(head, name, options)
     if head.lstrip().startswith(b">== "):
         raise WrongKind(name, "it is Zeek's conn-summary report, not a conn log.")
@@ -45,9 +45,9 @@ def recognise_text(head: bytes, name: str, options: ReadOptions, whole: bool = T
     layout = with_format(layout, name, options)
     if isinstance(FORMATS[layout.format], Sensor):
         return replace(layout, nulls=_SENSOR_NULLS)
-    records = TextRecords(layout, Ledger(name, ReadSummary()))
     columns = dict.fromkeys(layout.names, pl.String)
-    sample = pl.concat(records.parse(head + b"\n", lambda _: columns, True))
+    sections, _ = TextRecords(layout, lambda _: columns, name).parse(head + b"\n", final=True)
+    sample = pl.concat(records for _, records in sections)
     return replace(layout, kinds=column_kinds(sample.drop(LINE), layout.decimal_comma))
 
 
@@ -102,12 +102,12 @@ def _json(head: bytes, name: str, options: ReadOptions) -> Layout:
     lines = head.splitlines()
     records = [record for line in lines[:1000] if (record := load_object(line))]
     syntax = "json-lines"
-    if re.match(rb"\s*(\[|\{\s*\n)", head):
+    if re.match(rb"\s*(\[|\{\s*\n)|.*\n\[", head):
         syntax, lines = "json-document", split_objects(head)
         records = [record for line in lines[:1000] if (record := load_object(line))]
     for record in records:
         keys = list(keys_of(record))
-        if sensor := sensor_of(set(map(plain_name, keys)), options.input_format):
+        if sensor := sensor_of(list(map(plain_name, keys)), options.input_format, json=True):
             return Layout(syntax, sensor.name, keys)
     if not records:
         raise WrongKind(name, "it holds no whole JSON record.")

@@ -7,20 +7,20 @@ import polars as pl
 TIME = pl.Datetime("us", "UTC")
 FLOW_SCHEMA = pl.Schema(
     {
-        "uid": pl.String,
+        "uid": pl.String(),
         "ts": TIME,
-        "duration": pl.Float64,
-        "src_ip": pl.String,
-        "src_port": pl.Int32,
-        "dst_ip": pl.String,
-        "dst_port": pl.Int32,
-        "proto": pl.String,
-        "service": pl.String,
-        "state": pl.String,
-        "src_packets": pl.Int64,
-        "dst_packets": pl.Int64,
-        "src_bytes": pl.Int64,
-        "dst_bytes": pl.Int64,
+        "duration": pl.Float64(),
+        "src_ip": pl.String(),
+        "src_port": pl.Int32(),
+        "dst_ip": pl.String(),
+        "dst_port": pl.Int32(),
+        "proto": pl.String(),
+        "service": pl.String(),
+        "state": pl.String(),
+        "src_packets": pl.Int64(),
+        "dst_packets": pl.Int64(),
+        "src_bytes": pl.Int64(),
+        "dst_bytes": pl.Int64(),
     }
 )
 VOLUMES = ("src_packets", "dst_packets", "src_bytes", "dst_bytes")

@@ -6,8 +6,8 @@ from pathlib import PurePath
 from siftwatch.flows.columns import LABEL, role
 from siftwatch.flows.files import open_file
 from siftwatch.flows.formats import FORMATS, Table
+from siftwatch.flows.formats.zeek import UNFINISHED_LOGS
 from siftwatch.flows.options import ReadOptions
-from siftwatch.flows.recognition import UNFINISHED_LOGS
 from siftwatch.flows.sources import Source
 from siftwatch.flows.streams import open_stream
 from siftwatch.flows.summary import ReadSummary

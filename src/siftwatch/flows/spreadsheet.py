@@ -23,8 +23,8 @@ def _guarded(text: pl.Expr) -> pl.Expr:
     return pl.when(~text.str.contains(_RISKY)).then(text).otherwise("'" + text)
 
 
-def as_typed(text: pl.Expr) -> pl.Expr:
+def as_typed(text: pl.Expr, nulls: list[str]) -> pl.Expr:
     """A CSV cell's value: exactly what follows a guard, or else the cell without its padding."""
     rest = text.str.strip_prefix("'")
     guarded = text.str.starts_with("'") & rest.str.contains(_RISKY)
-    return pl.when(guarded).then(rest).otherwise(text.str.strip_chars().replace("", None))
+    return pl.when(guarded).then(rest).otherwise(text.str.strip_chars().replace(["", *nulls], None))

@@ -24,8 +24,15 @@ from siftwatch.flows.syntax.layout import WrongKind
 MOST_EXPANSION, FREE_EXPANSION = 250, 64 << 20
 _MOST_LAYERS = 2
 _HEAD_BYTES = 1 << 18
-_DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zstandard.ZstdError, zipfile.BadZipFile)
-_DAMAGE += (RuntimeError, ValueError)  # What zipfile raises for passwords and unknown methods.
+_DAMAGE = (
+    EOFError,
+    zlib.error,
+    lzma.LZMAError,
+    zstandard.ZstdError,
+    zipfile.BadZipFile,
+    RuntimeError,
+    ValueError,
+)  # What zipfile raises for passwords and unknown methods.
 
 
 class Stream:

@@ -44,6 +44,10 @@ class ReadSummary:
         warnings = list(self.notes)
         if self.absent:
             warnings.append(f"Not recorded by the sensor: {', '.join(self.absent)}.")
+        if self.latest and self.latest.year == 1970:
+            warnings.append(
+                "All times fall in 1970: they may be relative, or a spreadsheet's days."
+            )
         if self.earliest and self.flows >= 10 and self.two_way < self.flows / 100:
             warnings.append("Almost no flow has a reply: the sensor may see one direction only.")
         return warnings

@@ -17,17 +17,13 @@ from siftwatch.flows.values import is_blank, to_numbers
 class TableRows:
     """Turns one file's records into table rows. The layout says what each column holds."""
 
-    def __init__(self, table: Table, options: ReadOptions, ledger: Ledger) -> None:
-        self._table, self._options, self._ledger = table, options, ledger
+    def __init__(self, table: Table, layout: Layout, options: ReadOptions, ledger: Ledger) -> None:
+        self._table, self._layout, self._ledger = table, layout, ledger
         self._identities = Identities()
-
-    def wanted(self, layout: Layout) -> dict[str, Any]:
-        """The columns to parse, with the types they should have."""
-        self._layout = layout
         renamed = {name: self._table.rename(name) for name in layout.kinds}
         if len(set(renamed.values())) < len(renamed):
             renamed = {name: name for name in renamed}
-        options = self._in_one_spelling(self._options)
+        options = self._in_one_spelling(options)
         columns.require_named(renamed.values(), options, self._ledger.name)
         marked = columns.marked_names(renamed.values(), options)
         self._names = {}
@@ -47,17 +43,29 @@ class TableRows:
             for name, new in self._names.items()
             if layout.kinds[name] == "number" and self._roles.get(new) != columns.LABEL
         ]
-        return {
-            n: pl.Float64 if new in self._numeric else pl.String for n, new in self._names.items()
-        }
+        for name in (name for name, kind in layout.kinds.items() if kind == "measure"):
+            if self._names[name] not in (*self._roles, *self._ignored):
+                summary.warn(
+                    f"Column {name} has units or signs in its cells, so it counts as text."
+                )
 
-    def push(self, records: pl.DataFrame) -> pl.DataFrame:
+    def wanted(self, layout: Layout) -> dict[str, Any]:
+        """The columns to parse, with the types they should have."""
+        numeric = set(self._numeric)
+        return {n: pl.Float64 if new in numeric else pl.String for n, new in self._names.items()}
+
+    def push(self, records: pl.DataFrame, layout: Layout) -> pl.DataFrame:
         rows = records.select(LINE, *self._names).rename(self._names)
         first = rows.to_series(1)
         if first.dtype == pl.String and len(rows):
             total = first.str.contains(r"(?i)^(grand )?totals?:?$")
             rows = self._ledger.reject(rows, total, "a row of totals")
         rows = self._with_numbers(rows)
+        if self._numeric and all(rows[name].has_nulls() for name in self._numeric):
+            words = [name for name in self._names.values() if name not in self._numeric]
+            blank = [pl.col(self._numeric).is_null(), *(is_blank(rows[name]) for name in words)]
+            empty = rows.select(pl.all_horizontal(blank)).to_series()
+            rows = self._ledger.reject(rows, empty, "no values")
         text = [
             n for n, t in rows.schema.items() if n not in (LINE, *self._numeric) and t != pl.String
         ]

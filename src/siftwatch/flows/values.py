@@ -4,6 +4,7 @@ import re
 import socket
 import unicodedata
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import polars as pl
@@ -18,7 +19,13 @@ IPV4 = rf"^(?:{_OCTET}\.){{3}}{_OCTET}$"
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([, '’]\d{3})+(\.\d+)?")
 
 _ZONED = ("%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%d %H:%M:%S%.f%#z", "%Y-%m-%d %H:%M:%S%.f UTC")
-_LOCAL = ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y/%m/%d %H:%M:%S%.f")
+_LOCAL = (
+    "%Y-%m-%d %H:%M:%S%.f",
+    "%Y-%m-%dT%H:%M:%S%.f",
+    "%Y/%m/%d %H:%M:%S%.f",
+    "%d.%m.%Y %H:%M:%S%.f",
+    "%d %b %Y %H:%M:%S%.f",
+)
 _END_OF_TIME = 7_258_118_400_000_000  # The year 2200, in microseconds.
 
 
@@ -36,7 +43,7 @@ def recode(cells: pl.Series, meaning: Callable[[Any], Any], dtype: Any = pl.Stri
 def is_blank(cells: pl.Series) -> pl.Series:
     """Where a cell says that it has no value."""
     if cells.dtype != pl.String:
-        return cells.is_null()
+        return (cells.fill_nan(None) if cells.dtype.is_float() else cells).is_null()
     return cells.str.strip_chars().str.to_lowercase().is_in(NO_VALUE).fill_null(True)
 
 
@@ -47,7 +54,9 @@ def to_numbers(cells: pl.Series, decimal_comma: bool = False) -> pl.Series:
     if cells.dtype != pl.String:
         return cells.cast(pl.Float64, strict=False)
     if decimal_comma:
-        cells = cells.str.replace_many([",", "."], [".", ","])
+        # A point is a decimal one after all where it cannot be parting thousands.
+        foreign = cells.str.contains(r",|^\s*-?[1-9]\d{0,2}(\.\d{3})+\s*$").fill_null(False)
+        cells = cells.str.replace_many([",", "."], [".", ","]).zip_with(foreign, cells)
     numbers = cells.cast(pl.Float64, strict=False)
     if numbers.null_count() == cells.null_count():
         return numbers
@@ -83,7 +92,7 @@ def to_times(
     # The first cell's spelling goes first, so the others are tried on few cells or none.
     first = cells.head(1)
     spellings = sorted(
-        (None, *_ZONED, *_LOCAL), key=lambda s: _spelled(first, s, decimal_comma).has_nulls()
+        (*_ZONED, *_LOCAL, None), key=lambda s: _spelled(first, s, decimal_comma).has_nulls()
     )
     for spelling in spellings:
         if times.null_count() == cells.null_count():
@@ -99,8 +108,7 @@ def to_times(
 
 def _spelled(cells: pl.Series, spelling: str | None, decimal_comma: bool) -> pl.Series:
     if spelling is None:
-        digits = cells.str.replace(",", ".") if decimal_comma else cells
-        return _from_epoch(digits.cast(pl.Float64, strict=False))
+        return _from_epoch(to_numbers(cells, decimal_comma))
     return cells.str.to_datetime(spelling, time_unit="us", strict=False, cache=False)
 
 
@@ -130,10 +138,13 @@ def to_addresses(cells: pl.Series) -> pl.Series:
     cells = cells.cast(pl.String)
     distinct = cells.unique()
     others = distinct.filter(~distinct.str.contains(IPV4))
-    canonical = pl.Series([_address(text) for text in others], dtype=pl.String)
+    canonical = pl.Series(
+        [_address(text) if len(text) < 100 else None for text in others.to_list()], dtype=pl.String
+    )
     return cells if canonical.equals(others) else cells.replace(others, canonical)
 
 
+@lru_cache(maxsize=1 << 15)
 def _address(text: str) -> str | None:
     text = text.strip()
     if re.match(IPV4, text):

@@ -34,6 +34,6 @@ def candidates(asked: str | None) -> list[Format]:
     return [FORMATS[asked]]
 
 
-def sensor_of(names: Collection[str], asked: str | None) -> Sensor | None:
+def sensor_of(names: Collection[str], asked: str | None, json: bool = False) -> Sensor | None:
     sensors = (format for format in candidates(asked) if isinstance(format, Sensor))
-    return next((sensor for sensor in sensors if sensor.wrote(names)), None)
+    return next((sensor for sensor in sensors if sensor.wrote(names, json)), None)

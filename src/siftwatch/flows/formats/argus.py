@@ -28,8 +28,8 @@ def _derive(rows: pl.DataFrame) -> pl.DataFrame:
     )
     packets, size, sent = pl.col("packets"), pl.col("bytes"), pl.col("src_bytes")
     # Where ra was asked for totals only, an answered flow's packets are shared evenly.
-    silent = pl.when(pl.col("proto") == "tcp").then(pl.col("dst_flags") == 0)
-    silent = pl.coalesce(sent == size, silent.otherwise(pl.col("direction") == "->"), False)
+    no_flags = pl.when(pl.col("proto") == "tcp").then(pl.col("dst_flags") == 0)
+    silent = pl.coalesce(sent == size, no_flags.otherwise(pl.col("direction") == "->"), False)
     even = ((packets + 1) // 2).clip(packets - (size - sent) // _SMALLEST_FRAME)
     even = pl.min_horizontal(even.fill_null((packets + 1) // 2), sent // _SMALLEST_FRAME)
     asked = pl.coalesce("src_packets", pl.when(silent).then(packets).otherwise(even))

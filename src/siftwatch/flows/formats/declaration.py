@@ -28,6 +28,7 @@ class Sensor:
     columns: Mapping[str, str]
     # A file is this sensor's if it has all the fields of any one of these groups.
     signs: tuple[str, ...]
+    json_signs: tuple[str, ...] = ()  # Enough in JSON, where the first record may be no flow.
     numbers: tuple[str, ...] = ()  # The format's own fields that are whole numbers.
     spare: Mapping[str, str] = field(default_factory=dict)  # Read only for want of another field.
     other_events: pl.Expr | None = None  # True for records that are not about a flow.
@@ -44,16 +45,17 @@ class Sensor:
 
     def find(self, names: Collection[str]) -> dict[str, str]:
         """The column, among these plain names, that holds each field."""
+        squeezed = {name.replace("_", ""): name for name in reversed(list(names))}
         found: dict[str, str] = {}
         for name, spellings in self.columns.items():
-            for spelling in map(plain_name, spellings.split()):
-                if spelling in names:
-                    found.setdefault(name, spelling)
+            for spelling in (plain_name(each).replace("_", "") for each in spellings.split()):
+                if spelling in squeezed:
+                    found.setdefault(name, squeezed[spelling])
         return found
 
-    def wrote(self, names: Collection[str]) -> bool:
-        found = self.find(names)
-        return any(all(name in found for name in group.split()) for group in self.signs)
+    def wrote(self, names: Collection[str], json: bool = False) -> bool:
+        found, groups = self.find(names), self.signs + self.json_signs * json
+        return any(all(name in found for name in group.split()) for group in groups)
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,19 @@ from siftwatch.flows.formats.declaration import Headerless, Sensor
 from siftwatch.flows.protocols import protocol_name
 from siftwatch.flows.values import recode
 
+UNFINISHED_LOGS = ("open_conn", "conn_long")  # Snapshots of connections that are still open.
+
 _STANDARD = (
     "ts uid id.orig_h id.orig_p id.resp_h id.resp_p proto service duration orig_bytes resp_bytes "
     "conn_state local_orig {} missed_bytes history orig_pkts orig_ip_bytes resp_pkts resp_ip_bytes "
     "{}"
 )
-_RELEASES = (("", ""), ("", "tunnel_parents"), ("local_resp", "tunnel_parents"))
-_RELEASES += (("local_resp", "tunnel_parents ip_proto"),)
+_RELEASES = (
+    ("", ""),
+    ("", "tunnel_parents"),
+    ("local_resp", "tunnel_parents"),
+    ("local_resp", "tunnel_parents ip_proto"),
+)
 
 
 def _derive(rows: pl.DataFrame) -> pl.DataFrame:
@@ -43,15 +49,22 @@ ZEEK = Sensor(
         "service": "service",
         "state": "conn_state",
         "history": "history",
-        "src_packets": "orig_pkts",
-        "dst_packets": "resp_pkts",
-        "src_bytes": "orig_ip_bytes",
-        "dst_bytes": "resp_ip_bytes",
+        "src_packets": "orig_pkts src_pkts",
+        "dst_packets": "resp_pkts dst_pkts",
+        "src_bytes": "orig_ip_bytes src_ip_bytes",
+        "dst_bytes": "resp_ip_bytes dst_ip_bytes",
         "src_payload": "orig_bytes",
         "dst_payload": "resp_bytes",
         "log": "_path",
     },
-    signs=("ts state", "ts src_packets", "ts src_payload", "ts log", "src_ip src_packets"),
+    signs=(
+        "ts state",
+        "uid state",
+        "ts uid src_packets",
+        "ts history src_packets",
+        "ts src_payload",
+    ),
+    json_signs=("ts log",),
     # Payload counts come from TCP sequence numbers and can be absurd.
     spare={"src_payload": "src_bytes", "dst_payload": "dst_bytes"},
     other_events=~pl.col("log").is_in(["conn", "conn_red"]).fill_null(True),

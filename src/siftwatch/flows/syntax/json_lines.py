@@ -19,13 +19,10 @@ def parse_json(lines: Lines, wanted: dict[str, Any], ledger: Ledger) -> pl.DataF
     lines = lines.where(np.diff(lines.ends, prepend=0) > 1)
     first = load_object(lines[0]) if len(lines) else None
     # Times come as numbers or as text, and text holds either.
+    quoted = {key for key, value in (first or {}).items() if isinstance(value, str)}
     typed = {
-        key: pl.String if "/" in key and dtype == pl.Float64 else dtype
+        key: pl.String if key in quoted or ("/" in key and dtype == pl.Float64) else dtype
         for key, dtype in wanted.items()
-    } | {
-        key: pl.String
-        for key, value in (first or {}).items()
-        if key in wanted and isinstance(value, str)
     }
     text = dict.fromkeys(wanted, pl.String)
     rows = _parse(lines, typed)
@@ -86,4 +83,5 @@ def _parse(lines: Lines, types: dict[str, Any]) -> pl.DataFrame | None:
         return None
     if len(rows) != len(lines):
         return None
-    return rows.unnest(list(nested), separator="/").with_columns(pl.Series(LINE, lines.numbers))
+    rows = rows.unnest(list(nested), separator="/")
+    return rows.select(*types, pl.Series(LINE, lines.numbers))

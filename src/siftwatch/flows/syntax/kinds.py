@@ -7,13 +7,19 @@ import polars as pl
 from siftwatch.flows.values import IPV4, is_blank, to_numbers
 
 # A column of numbers may hold a few bad cells. Those rows are skipped; the column stays numeric.
-_SHARE_OF_NUMBERS = 0.5
+_MOST = 0.5
 _ADDRESS = rf"{IPV4}|^[0-9a-fA-F]{{0,4}}(:[0-9a-fA-F]{{0,4}}){{3,7}}$|^[0-9a-fA-F]*::[0-9a-fA-F]*$"
-_TIMESTAMP = r"^\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}([ T]\d{1,2}:\d\d.*)?$"
+_TIMESTAMP = (
+    r"^(\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|(\d\d?[ -][A-Za-z]{3,9}|[A-Za-z]{3,9} \d\d?,?)[ -]\d{4})"
+    r"(,?[ T]\d{1,2}:\d\d.*)?$|^\d\d?:\d\d:\d\d(\.\d+)?$"
+)
+_MEASURE = r"^([$€£] ?[\d.,]+|-?[\d.,]+( ?%| [^\d\s]+))$"
 
 
 def column_kinds(sample: pl.DataFrame, decimal_comma: bool = False) -> dict[str, str]:
-    """Each column's kind, leaving out empty columns without a name, and repeats of a column."""
+    """Each column as a number, text, an address, a timestamp or a measure with its unit.
+
+    Empty columns without a name and repeats of a column are left out."""
     kinds = {}
     for cells in sample:
         nameless = cells.name.startswith("unnamed_") and cells.null_count() == len(cells)
@@ -41,8 +47,8 @@ def _kind(cells: pl.Series, decimal_comma: bool) -> str:
     if len(text) and not text.cast(pl.Float64, strict=False).has_nulls():
         return "number"
     text = text.filter(~is_blank(text))
-    for kind, pattern in (("address", _ADDRESS), ("timestamp", _TIMESTAMP)):
-        if text.str.contains(pattern).sum() > 0.9 * len(text):
+    for kind, pattern in (("address", _ADDRESS), ("timestamp", _TIMESTAMP), ("measure", _MEASURE)):
+        if text.str.contains(pattern).sum() > _MOST * len(text):
             return kind
     numbers = to_numbers(text, decimal_comma).count()
-    return "number" if numbers > _SHARE_OF_NUMBERS * len(text) else "text"
+    return "number" if numbers > _MOST * len(text) else "text"

@@ -28,7 +28,7 @@ class Layout:
     syntax: str  # zeek, delimited, json-lines, json-document, parquet or capture
     format: str = ""
     names: list[str] = field(default_factory=list)  # Plain names; for JSON, keys as written.
-    # For a table: the columns to keep, each a number, text, an address or a timestamp.
+    # For a table: the columns to keep, and what `column_kinds` found in each.
     kinds: dict[str, str] = field(default_factory=dict)
     separator: str = ","
     nulls: list[str] = field(default_factory=list)

@@ -1,7 +1,7 @@
 """A stream as blocks of whole lines, and a block as an index of its lines."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -60,6 +60,7 @@ class Lines:
     data: bytes
     ends: np.ndarray  # Just past each line's end.
     numbers: np.ndarray
+    _counts: dict[int, np.ndarray] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, data: bytes, first: int, name: str) -> "Lines":
@@ -72,7 +73,7 @@ class Lines:
     def __len__(self) -> int:
         return len(self.ends)
 
-    def __getitem__(self, index: int) -> bytes:
+    def __getitem__(self, index: int | np.integer) -> bytes:
         return self.data[self.ends[index - 1] if index else 0 : self.ends[index]]
 
     @property
@@ -84,13 +85,16 @@ class Lines:
 
     def count(self, byte: int) -> np.ndarray:
         """How often a byte occurs in each line, by population counts of a bit mask."""
+        if byte in self._counts:
+            return self._counts[byte]
         bits = np.zeros(len(self.data) // 64 + 1, "<u8")
         for at, piece in _slices(self.data):
             packed = np.packbits(piece == byte, bitorder="little")
             bits.view(np.uint8)[at // 8 : at // 8 + len(packed)] = packed
         word, bit = self.ends >> 6, (self.ends & 63).astype(np.uint64)
         through_word = np.cumsum(np.bitwise_count(bits), dtype=np.int32)[word]
-        return np.diff(through_word - np.bitwise_count(bits[word] >> bit), prepend=0)
+        self._counts[byte] = np.diff(through_word - np.bitwise_count(bits[word] >> bit), prepend=0)
+        return self._counts[byte]
 
     def where(self, keep: np.ndarray) -> "Lines":
         if keep.all():

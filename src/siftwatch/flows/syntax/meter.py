@@ -12,8 +12,22 @@ import time
 from pathlib import Path
 from typing import Any
 
-FIELDS = ("first_seen", "duration", "src_ip", "src_port", "dst_ip", "dst_port", "proto", "service")
-FIELDS += ("src_packets", "dst_packets", "src_bytes", "dst_bytes", "src_flags", "dst_flags")
+FIELDS = (
+    "first_seen",
+    "duration",
+    "src_ip",
+    "src_port",
+    "dst_ip",
+    "dst_port",
+    "proto",
+    "service",
+    "src_packets",
+    "dst_packets",
+    "src_bytes",
+    "dst_bytes",
+    "src_flags",
+    "dst_flags",
+)
 
 _IP_LAYER = 1
 _IDLE_SECONDS, _LONGEST_SECONDS = 120, 86_400
@@ -32,10 +46,8 @@ def _cells(flow: Any) -> list[object]:
 
 
 def _flags(flow: Any, side: str) -> int:
-    names = ("fin", "syn", "rst")
-    return sum(
-        1 << bit for bit, name in enumerate(names) if getattr(flow, f"{side}_{name}_packets")
-    )
+    bits = {"fin": 1, "syn": 2, "rst": 4}
+    return sum(bit for name, bit in bits.items() if getattr(flow, f"{side}_{name}_packets"))
 
 
 def _exit_if_a_worker_dies() -> None:

@@ -20,7 +20,7 @@ _PCAP = {  # Byte order, and ticks in a second.
 MAGIC = (_PCAPNG, *_PCAP)
 
 _LARGEST_PACKET, _LARGEST_BLOCK = 1 << 18, 1 << 24
-_ETHERNET = 1
+ETHERNET = 1
 # Link types that are easily made Ethernet: the header's length, and where it names the protocol.
 _SIMPLE_LINKS: dict[int, tuple[int, int | None]] = {113: (16, 14), 276: (20, 0)}
 _SIMPLE_LINKS |= dict.fromkeys((0, 108), (4, None))
@@ -46,14 +46,14 @@ def link_name(link: int) -> str:
 
 def rewrite(read: Read, out: IO[bytes], ledger: Ledger) -> tuple[int, int]:
     """Returns how many packets were written, and their link type."""
-    count, common = 0, _ETHERNET
+    count, common = 0, ETHERNET
     try:
         magic = read(4)
         packets = _pcapng(read) if magic == _PCAPNG else _pcap(read, *_PCAP[magic])
         for link, time, data, length in packets:
             if link in _SIMPLE_LINKS:
                 frame = _as_ethernet(data, *_SIMPLE_LINKS[link])
-                link, data, length = _ETHERNET, frame, length + len(frame) - len(data)
+                link, data, length = ETHERNET, frame, length + len(frame) - len(data)
             if not count:
                 common = link
                 out.write(struct.pack("<IHHQII", 0xA1B2C3D4, 2, 4, 0, 2 * _LARGEST_PACKET, link))

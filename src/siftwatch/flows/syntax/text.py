@@ -10,52 +10,73 @@ import polars as pl
 
 from siftwatch.flows.formats import FORMATS
 from siftwatch.flows.spreadsheet import as_typed
-from siftwatch.flows.summary import Ledger
+from siftwatch.flows.summary import Ledger, ReadSummary
 from siftwatch.flows.syntax import zeek_header
 from siftwatch.flows.syntax.delimited import parse_delimited
 from siftwatch.flows.syntax.json_lines import parse_json
 from siftwatch.flows.syntax.layout import Layout
 from siftwatch.flows.syntax.lines import LONGEST_LINE, Lines, count_lines, in_portions, too_long
 
-# Gives the columns to parse under a header, or None if its records are not flows.
-Wanted = Callable[[Layout], dict[str, Any] | None]
+# Gives the columns to parse under a header, with the types they should have.
+Wanted = Callable[[Layout], dict[str, Any]]
+Section = tuple[Layout, pl.DataFrame]
 
 
 class TextRecords:
     """Follows one file: its layout, the line reached, and a record that is not yet whole."""
 
-    def __init__(self, layout: Layout, ledger: Ledger, line: int = 1) -> None:
-        self.layout, self.line = layout, line
-        self._ledger = ledger
-        self.unfinished = b""
+    def __init__(self, layout: Layout, wanted: Wanted, name: str, line: int = 1) -> None:
+        self.layout, self.line, self.unfinished = layout, line, b""
+        self._wanted, self._ledger = wanted, Ledger(name, ReadSummary())
         self._footer = getattr(FORMATS[layout.format], "footer", None)
 
-    def parse(self, block: bytes, wanted: Wanted, final: bool = False) -> Iterator[pl.DataFrame]:
-        """The records in a block of whole lines. No more blocks follow a `final` one."""
+    def parse(self, block: bytes, final: bool = False) -> tuple[list[Section], ReadSummary]:
+        """A block's records under each header, and a count of the lines that gave none.
+
+        The block is whole lines, or a last line without an end. No more follow a `final` one.
+        """
+        self._ledger = Ledger(self._ledger.name, ReadSummary())
+        if block and not block.endswith(b"\n"):
+            block = self._ended(block)
+        sections: list[Section] = []
         portions = list(in_portions(block))
-        for data in portions:
-            last = final and data is portions[-1]
-            data, self.unfinished = self.unfinished + data, b""
+        for portion in portions:
+            last = final and portion is portions[-1]
+            data, self.unfinished = self.unfinished + portion, b""
             if self.layout.syntax == "zeek":
-                yield from self._zeek(data, wanted)
-            elif (columns := wanted(self.layout)) is not None:
-                if self.layout.is_json:
-                    yield parse_json(self._objects(data, last), columns, self._ledger)
-                else:
-                    yield self._table(data, columns, last)
+                sections += self._zeek(data)
+            elif self.layout.is_json:
+                lines, wanted = self._objects(data, last), self._wanted(self.layout)
+                sections.append((self.layout, parse_json(lines, wanted, self._ledger)))
+            else:
+                sections.append((self.layout, self._table(data, self._wanted(self.layout), last)))
+        return sections, self._ledger.summary
+
+    def _ended(self, line: bytes) -> bytes:
+        """A cut in the last cell leaves a row that looks whole; it matters if the cell is used."""
+        layout, ledger = self.layout, self._ledger
+        if len(line) > LONGEST_LINE:
+            raise too_long(ledger.name, self.line)
+        if layout.syntax == "zeek":
+            row = zeek_header.is_conn_log(layout) and not line.startswith(b"#")
+            if row and layout.names[-1] in self._wanted(layout):
+                ledger.skip("half-written, without a line end", 1, self.line)
+                return b"\n"
+        elif not layout.is_json and line.strip() and layout.names[-1] in self._wanted(layout):
+            ledger.summary.warn(f"{ledger.name} has no final line end, so it may be cut short.")
+        return line + b"\n"
 
     def _lines(self, data: bytes) -> Lines:
         lines = Lines.of(data, self.line, self._ledger.name)
         self.line += len(lines)
         return lines
 
-    def _zeek(self, data: bytes, wanted: Wanted) -> Iterator[pl.DataFrame]:
+    def _zeek(self, data: bytes) -> Iterator[Section]:
         for layout, lines in zeek_header.sections(self._lines(data), self.layout):
             self.layout = layout
             if not len(lines):
                 continue
-            columns = wanted(layout)
-            if columns is None:
+            if not zeek_header.is_conn_log(layout):
                 if rows := int(np.count_nonzero(np.diff(lines.ends, prepend=0) > 2)):
                     self._ledger.skip("not under a conn log's header", rows, lines.numbers[0])
                 continue
@@ -65,7 +86,7 @@ class TextRecords:
             if layout.spaced:
                 spaces, separator = zeek_header.SPACED.encode(), layout.separator.encode()
                 lines = self._rewritten(lines, lines.data.replace(spaces, separator))
-            yield parse_delimited(lines, layout, columns, self._ledger, None)
+            yield layout, parse_delimited(lines, layout, self._wanted(layout), self._ledger, None)
 
     def _rewritten(self, lines: Lines, data: bytes) -> Lines:
         return replace(Lines.of(data, 0, self._ledger.name), numbers=lines.numbers)
@@ -89,6 +110,7 @@ class TextRecords:
             layout = replace(layout, separator=chr(CELL_END))
         else:
             lines = self._lines(data)
+        # AWS's own examples have a double space here and there.
         if layout.separator == " " and (lines.count(32) >= len(layout.names)).any():
             lines = self._rewritten(lines, re.sub(rb"(?m)^ +| +(?= |\r?$)", b"", lines.data))
         rows = parse_delimited(lines, layout, columns, self._ledger, self._footer)
@@ -99,7 +121,7 @@ class TextRecords:
         if any(mark in lines.data for mark in marks if mark != layout.separator.encode()):
             untidy = rows.select(words.str.contains(r"^['\s]|\s$").any())
             rows = rows.with_columns(
-                as_typed(pl.col(c.name)).alias(c.name) for c in untidy if c.item()
+                as_typed(pl.col(c.name), layout.nulls).alias(c.name) for c in untidy if c.item()
             )
         return rows
 

@@ -6,11 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from siftwatch.flows.formats.zeek import UNFINISHED_LOGS, ZEEK
 from siftwatch.flows.syntax.layout import MOST_COLUMNS, Layout, column_names
 from siftwatch.flows.syntax.lines import Lines
 
 START = Layout("zeek", "zeek", separator="\t", nulls=["-", "(empty)"])
 SPACED = "   "
+
+
+def is_conn_log(layout: Layout) -> bool:
+    return layout.log not in UNFINISHED_LOGS and ZEEK.wrote(layout.names)
 
 
 def sections(lines: Lines, layout: Layout) -> Iterator[tuple[Layout, Lines]]:

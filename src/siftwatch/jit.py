@@ -6,7 +6,9 @@ from functools import cache, partial
 from typing import Any
 
 import numba
-from numba.core import event
+from llvmlite import ir
+from numba.core import cgutils, event
+from numba.extending import intrinsic
 
 
 def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
@@ -35,3 +37,18 @@ class _CompileNotice(event.Listener):
 
 
 event.register("numba:compile", _CompileNotice())
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """In a kernel: start fetching `array[index]` into the cache, without waiting for it."""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        flags = [cgutils.int32_t(flag) for flag in (1, 3, 1)]  # to write, keep close, data
+        signature = ir.FunctionType(ir.VoidType(), [address.type, *(f.type for f in flags)])
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        builder.call(function, [address, *flags])
+
+    return numba.void(array, numba.int64), emit

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from siftwatch.features.clock import SECOND
-from siftwatch.jit import kernel
+from siftwatch.jit import kernel, prefetch
 
 SHORT, LONG = 0, 1
 SPANS = (60 * SECOND, 3600 * SECOND)
@@ -37,7 +37,9 @@ _SRC, _DST, _PAIR, _SRC_PORT, _DST_PORT, _CONVERSATION = range(6)
 _FLOWS, _PEERS, _PORTS, _FAILED = range(4)
 _SEEN, _FREE, _USED, _OLDEST = range(4)  # _OLDEST + window: the first flow still inside it
 _RING = 1 << 19
+_LAST = _RING - 1
 _BUCKET_BITS = 21
+_AHEAD = 6  # flows; tallies are scattered over memory, so they are fetched before they are needed
 _STEPS = 32  # per doubling of a gap; whole numbers make the running sums exact
 
 _TALLY = np.dtype(
@@ -48,11 +50,16 @@ _TALLY = np.dtype(
         ("next", "i4"),
         ("last", "i4"),
         ("counts", "i4", (2, 4)),
-    ]
+    ],
+    align=True,
 )
 _FLOW = np.dtype(
-    [("start", "i8"), ("clock", "i8"), ("tallies", "i4", 6), ("gap", "i4"), ("failed", "i4")]
+    [("start", "i8"), ("clock", "i8"), ("tallies", "i4", 6), ("gap", "i4"), ("failed", "i4")],
+    align=True,
 )
+
+# Nothing here allocates, so reference counts would only cost time.
+_step = kernel(_nrt=False, forceinline=True)
 
 
 class Windows(NamedTuple):
@@ -65,9 +72,12 @@ class Windows(NamedTuple):
 
     @classmethod
     def empty(cls) -> "Windows":
+        # A tally is one cache line long, and so should start on one.
+        memory = np.zeros((6 * _RING + 1) * _TALLY.itemsize, np.uint8)
+        start = -memory.ctypes.data % _TALLY.itemsize
         return cls(
             np.zeros(_RING, _FLOW),
-            np.zeros(6 * _RING, _TALLY),
+            memory[start : start - _TALLY.itemsize].view(_TALLY),
             np.zeros(1 << _BUCKET_BITS, np.int32),
             np.zeros(5, np.int64),
         )
@@ -89,31 +99,34 @@ def slide(
 ) -> None:
     """Take each flow into the windows and write its context to a column of `out`."""
     for i in range(len(clock)):
+        if i + 2 * _AHEAD < len(clock):
+            near, far = i + _AHEAD, i + 2 * _AHEAD
+            for key in _keys(src[far], dst[far], port[far]):
+                prefetch(buckets, _bucket(key))
+            for key in _keys(src[near], dst[near], port[near]):
+                prefetch(tallies, buckets[_bucket(key)])
+
         seen = cursors[_SEEN]
         for window in (SHORT, LONG):
             oldest = cursors[_OLDEST + window]
             while oldest < seen and (
-                clock[i] - ring[oldest % _RING].clock >= SPANS[window]
+                clock[i] - ring[oldest & _LAST].clock >= SPANS[window]
                 or seen - oldest >= MOST_FLOWS
             ):
-                _count(tallies, ring[oldest % _RING], window, -1)
+                for kind in range(6):
+                    prefetch(tallies, ring[(oldest + 2 * _AHEAD) & _LAST].tallies[kind])
+                _count(tallies, ring[oldest & _LAST], window, -1)
                 if window == LONG:
-                    _forget(tallies, buckets, cursors, ring[oldest % _RING])
+                    for kind in range(6):
+                        soon = tallies[ring[(oldest + _AHEAD) & _LAST].tallies[kind]]
+                        prefetch(buckets, _bucket(soon.key))
+                    _forget(tallies, buckets, cursors, ring[oldest & _LAST])
                 oldest += 1
             cursors[_OLDEST + window] = oldest
 
-        flow = ring[seen % _RING]
+        flow = ring[seen & _LAST]
         flow.start, flow.clock, flow.gap, flow.failed = start[i], clock[i], 0, failed[i]
-        source, target = _mix(np.uint64(1), src[i]), _mix(np.uint64(2), dst[i])
-        pair = _mix(source, target)
-        keys = (
-            source,
-            target,
-            pair,
-            _mix(source, port[i]),
-            _mix(target, port[i]),
-            _mix(pair, port[i]),
-        )
+        keys = _keys(src[i], dst[i], port[i])
         for kind in range(6):
             flow.tallies[kind] = _find(tallies, buckets, cursors, keys[kind])
 
@@ -123,14 +136,14 @@ def slide(
             previous.gap = round(_STEPS * np.log2(1 + abs(start[i] - previous.start) / 1000))
             conversation.gaps += previous.gap
             conversation.squared_gaps += previous.gap**2
-        conversation.last = seen % _RING
+        conversation.last = seen & _LAST
         for window in (SHORT, LONG):
             _count(tallies, flow, window, 1)
         cursors[_SEEN] = seen + 1
         _report(tallies, flow, out, i)
 
 
-@kernel(_nrt=False)
+@_step
 def _count(tallies: NDArray, flow: Any, window: int, step: int) -> None:
     """Add a flow to a window's counts (step 1) or take it away (step -1)."""
     at = flow.tallies
@@ -149,7 +162,7 @@ def _count(tallies: NDArray, flow: Any, window: int, step: int) -> None:
         tallies[at[_SRC_PORT]].counts[window, _PEERS] += step
 
 
-@kernel(_nrt=False)
+@_step
 def _report(tallies: NDArray, flow: Any, out: NDArray, i: int) -> None:
     conversation = tallies[flow.tallies[_CONVERSATION]]
     for window in (SHORT, LONG):
@@ -172,16 +185,29 @@ def _report(tallies: NDArray, flow: Any, out: NDArray, i: int) -> None:
         out[21, i] = (gaps - 1) / (gaps + 1) / (1 + 2 * spread)
 
 
-@kernel(_nrt=False)
+@_step
+def _keys(src: np.uint64, dst: np.uint64, port: np.uint64) -> tuple[np.uint64, ...]:
+    """Of the six tallies, in order."""
+    source, target = _mix(np.uint64(1), src), _mix(np.uint64(2), dst)
+    pair = _mix(source, target)
+    return source, target, pair, _mix(source, port), _mix(target, port), _mix(pair, port)
+
+
+@_step
+def _bucket(key: np.uint64) -> np.uint64:
+    return key >> np.uint64(64 - _BUCKET_BITS)
+
+
+@_step
 def _mix(a: np.uint64, b: np.uint64) -> np.uint64:
     mixed = (a * np.uint64(0x9E3779B97F4A7C15) ^ b) * np.uint64(0xD6E8FEB86659FD93)
     return mixed ^ (mixed >> np.uint64(32))
 
 
-@kernel(_nrt=False)
+@_step
 def _find(tallies: NDArray, buckets: NDArray, cursors: NDArray, key: np.uint64) -> int:
     """The number of a key's tally, which is made if need be."""
-    bucket = key >> np.uint64(64 - _BUCKET_BITS)
+    bucket = _bucket(key)
     number = buckets[bucket]
     while number and tallies[number].key != key:
         number = tallies[number].next
@@ -197,7 +223,7 @@ def _find(tallies: NDArray, buckets: NDArray, cursors: NDArray, key: np.uint64) 
     return number
 
 
-@kernel(_nrt=False)
+@_step
 def _forget(tallies: NDArray, buckets: NDArray, cursors: NDArray, flow: Any) -> None:
     """Drop the last traces of a flow that has left the long window."""
     conversation = tallies[flow.tallies[_CONVERSATION]]
@@ -208,7 +234,7 @@ def _forget(tallies: NDArray, buckets: NDArray, cursors: NDArray, flow: Any) -> 
         tally = tallies[number]
         if tally.counts[LONG, _FLOWS]:
             continue
-        bucket = tally.key >> np.uint64(64 - _BUCKET_BITS)
+        bucket = _bucket(tally.key)
         before = buckets[bucket]
         if before == number:
             buckets[bucket] = tally.next

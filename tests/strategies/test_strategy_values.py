@@ -77,6 +77,11 @@ def test_committee_splits_the_labels_in_order_and_takes_the_widest_difference():
     assert picks == [4, 5]
 
 
+def test_labels_after_the_initial_hundred_go_to_each_member_in_turn():
+    *_, lessons = play(strategies.committee, [0, 1] * 52, [0.5] * 105, [0.5] * 105)
+    assert [rows for rows, _ in lessons] == [[*range(50), 100, 102], [*range(50, 100), 101, 103]]
+
+
 def test_model_change_compares_the_committees_mean_with_the_base():
     picks, utilities, lessons = play(strategies.model_change, TOLD, FIRST, SECOND, BASE, n=2)
     assert lessons[2] == ([0, 1, 2, 3], TOLD)

@@ -7,6 +7,7 @@ from scipy.special import entr, rel_entr
 
 from siftwatch.strategies.strategy import Floats, Query, Strategy
 
+INITIAL_SAMPLE = 100
 MEMBERS = 5  # of a committee made by bagging or boosting
 
 
@@ -46,8 +47,14 @@ def boosting_kl(query: Query) -> Floats:
 
 
 def halves(query: Query) -> list[Floats]:
-    """One member learns from the older half of the labels, the other from the newer."""
-    return [query.member(half) for half in np.array_split(np.arange(len(query.rows)), 2)]
+    """Two members: of the first and second half of the initial sample, and later labels in turn.
+
+    The paper does not say who gets the later labels. Cutting the whole list in the middle would
+    soon leave one member with disputed rows alone, and a poor judge of ordinary ones.
+    """
+    initial, later = np.split(np.arange(len(query.rows)), [INITIAL_SAMPLE])
+    shares = enumerate(np.array_split(initial, 2))
+    return [query.member(np.concatenate([half, later[turn::2]])) for turn, half in shares]
 
 
 def bagging(query: Query) -> Members:

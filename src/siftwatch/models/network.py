@@ -147,7 +147,8 @@ class SigmoidNetwork(ClassifierMixin, BaseEstimator):
 def _draw_weights(layers: Layers, init: str, random: np.random.RandomState) -> None:
     for matrix in layers.matrices:
         bound = 4 * np.sqrt(6 / sum(matrix.shape))  # Glorot and Bengio's, for logistic units
-        matrix[:] = random.uniform(*((0, 1) if init == "paper" else (-bound, bound)), matrix.shape)
+        low, high = (0, 1) if init == "paper" else (-bound, bound)
+        matrix[:] = random.uniform(low, high, matrix.shape)
 
 
 def _checked_weights(sample_weight: ArrayLike | None, count: int) -> Floats:

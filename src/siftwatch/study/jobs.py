@@ -1,8 +1,9 @@
 """Independent runs, side by side."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
 from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -12,16 +13,20 @@ from siftwatch.progress import task
 Result = TypeVar("Result")
 
 
+@contextmanager
+def threads(count: int | None = None) -> Iterator[Executor]:
+    """By default one for each core. Threads suffice, because the kernels release the GIL."""
+    with threadpool_limits(1), ThreadPoolExecutor(count or os.cpu_count()) as executor:
+        yield executor
+
+
 def run_jobs(
     description: str, jobs: Sequence[Callable[[], Result]], executor: Executor | None = None
 ) -> list[Result]:
-    """Each job's result, in order. The first failure cancels the jobs that have not started.
-
-    Without an executor they run on a thread for each core: the kernels release the GIL.
-    """
+    """Each job's result, in order. The first failure cancels the jobs that have not started."""
     if executor is None:
-        with ThreadPoolExecutor(os.cpu_count()) as threads, threadpool_limits(1):
-            return run_jobs(description, jobs, threads)
+        with threads() as local:
+            return run_jobs(description, jobs, local)
     futures = [executor.submit(job) for job in jobs]
     try:
         with task(description, len(futures)) as advance:

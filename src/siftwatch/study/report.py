@@ -14,6 +14,7 @@ import polars as pl
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from siftwatch.errors import SiftwatchError
 from siftwatch.files import replacing
@@ -32,7 +33,7 @@ _STYLE: Any = {
     "font.size": 9.5,
     "axes.titlesize": 10.5,
     "axes.titlelocation": "left",
-    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": GREY,
@@ -138,7 +139,11 @@ def line_styles(names: Iterable[str], baseline: str = "random") -> dict[str, dic
     """Arguments of `plot` that give each name one look throughout. The baseline is dashed grey."""
     others = [name for name in names if name != baseline]
     styles = {
-        name: {"color": COLOURS[i % len(COLOURS)], "marker": _MARKERS[i % len(_MARKERS)]}
+        name: {
+            "color": COLOURS[i % len(COLOURS)],
+            "marker": _MARKERS[i % len(_MARKERS)],
+            "linestyle": ("-", ":", "-.")[i // len(COLOURS) % 3],
+        }
         for i, name in enumerate(others)
     }
     styles[baseline] = {"color": GREY, "linestyle": "--"}
@@ -151,7 +156,12 @@ def draw_band(
     """A line of means inside its confidence band."""
     mean, reach = np.array(estimates).T
     plot.plot(x, mean, **style)
-    plot.fill_between(x, mean - reach, mean + reach, color=style["color"], alpha=0.12, linewidth=0)
+    plot.fill_between(x, mean - reach, mean + reach, color=style["color"], alpha=0.1, linewidth=0)
+
+
+def percent(share: float, _position: object = None) -> str:
+    """A tick formatter."""
+    return f"{share * 100:g}%"
 
 
 def signed(difference: Estimate, spec: str, higher_is_better: bool = True) -> Cell:

@@ -1,0 +1,170 @@
+"""`simulate` and `reproduce`: compare methods on labelled data, and rerun the papers."""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from siftwatch.cli.common import SchedulerOption, say, show, show_table
+from siftwatch.cli.reading import reads_files
+from siftwatch.errors import SiftwatchError, naming
+from siftwatch.flows.options import ReadOptions
+from siftwatch.labels import BENIGN
+from siftwatch.learner.methods import METHODS
+
+if TYPE_CHECKING:
+    from siftwatch.study.protocol import Labelled
+
+app = typer.Typer()
+_MOST_LABELS_SHOWN = 12
+
+
+class Splitting(StrEnum):
+    RANDOM = "random"
+    TIME = "time"
+
+
+class Paper(StrEnum):
+    SAMPLING = "sampling-study"
+    SEMI_SVDD = "semi-svdd"
+
+
+@app.command()
+@reads_files
+def simulate(
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Labelled logs or tables.")
+    ],
+    options: ReadOptions,
+    methods: Annotated[
+        str,
+        typer.Option(
+            metavar="A,B",
+            help=f"Compared with random, which always runs. From: {', '.join(METHODS)}; or all.",
+        ),
+    ] = "default,uncertainty",
+    budgets: Annotated[
+        str, typer.Option(metavar="N,N", help="Numbers of answers at which to measure.")
+    ] = "10,20,30,50,70,100,150,200",
+    batch: Annotated[int, typer.Option(help="Questions between refits.")] = 10,
+    attack_rate: Annotated[
+        float | None, typer.Option(help="Thin attacks to this share of the pool, such as 0.02.")
+    ] = None,
+    seeds: Annotated[int, typer.Option(help="Runs of each method, each on a new split.")] = 5,
+    split: Annotated[
+        Splitting, typer.Option(help="By time, the earlier half teaches and the later tests.")
+    ] = Splitting.RANDOM,
+    wrong: Annotated[float, typer.Option(help="The share of answers that are mistaken.")] = 0.0,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, help="Runs at a time.  [default: one per core]")
+    ] = None,
+    scheduler: SchedulerOption = None,
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="For results.csv and report.html.")
+    ] = Path("siftwatch-simulation"),
+) -> None:
+    """Compare methods on labelled data, with a simulated analyst."""
+    from siftwatch.study import simulation, simulation_report
+    from siftwatch.study.report import make_folder, write_table
+
+    try:
+        plan = simulation.Plan(
+            tuple(METHODS if methods == "all" else _items(methods)),
+            _numbers(budgets),
+            batch,
+            attack_rate,
+            seeds,
+            split is Splitting.TIME,
+            wrong,
+        )
+    except SiftwatchError as error:
+        raise typer.BadParameter(str(error)) from None
+    source = paths[0].name + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
+    data = _read(paths, options, plan.in_order, source)
+    make_folder(out)
+    with _workers(jobs, scheduler) as executor, naming(paths):
+        found = simulation.simulate(data, plan, executor)
+    write_table(found.results, out / "results.csv")
+    simulation_report.describe(found, source).write(out / "report.html")
+    show(f"After {found.budgets[-1]:,} answers:")
+    show_table(*simulation_report.final_table(found))
+    say(*simulation_report.cautions(found), _written(out))
+
+
+@app.command()
+def reproduce(
+    paper: Annotated[Paper, typer.Argument(help="The paper to rerun.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For results.csv and report.html.")],
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Holds the KDD files. Without it, they are downloaded."),
+    ] = None,
+) -> None:
+    """Rerun a paper's experiments on KDD Cup 1999, and report beside its figures."""
+    if paper is Paper.SAMPLING:
+        from siftwatch.study import sampling
+
+        show(*sampling.conclusions(sampling.reproduce(data, out).results))
+    else:
+        from siftwatch.study import semi_svdd
+
+        semi_svdd.reproduce(data, out)
+    say(_written(out))
+
+
+def _read(paths: list[Path], options: ReadOptions, by_time: bool, source: str) -> "Labelled":
+    import polars as pl
+
+    from siftwatch.flows import Reader, read_labels, require_benign
+    from siftwatch.study.protocol import in_time_order, labelled, time_column
+
+    reader = Reader(paths, options)
+    frame = pl.concat(reader, how="diagonal")
+    say(*reader.summary.lines())
+    with naming(paths):
+        if by_time:
+            column = time_column(frame)
+            say(f"Splitting by {column}." if column else "No column holds times: using file order.")
+            frame = in_time_order(frame, options.timezone)
+        labels, mapping = read_labels(frame, benign=options.benign)
+        data = labelled(frame, labels)
+    # What is taken as benign or as no label matters most, so it comes before any cut.
+    ordered = sorted(mapping.items(), key=lambda pair: pair[1] not in (BENIGN, None))
+    meanings = [f"{raw!r} → {meaning or 'no label'}" for raw, meaning in ordered]
+    more = [f"and {extra:,} more"] if (extra := len(meanings) - _MOST_LABELS_SHOWN) > 0 else []
+    say("Labels: " + ", ".join(meanings[:_MOST_LABELS_SHOWN] + more))
+    require_benign(mapping, source, options.benign)
+    return data
+
+
+@contextmanager
+def _workers(jobs: int | None, scheduler: str | None) -> Iterator[Executor]:
+    if scheduler:
+        from siftwatch.monitor.cluster import connect
+
+        with connect(scheduler) as (executor, _):
+            yield executor
+    else:
+        from siftwatch.study.jobs import threads
+
+        with threads(jobs) as executor:
+            yield executor
+
+
+def _items(text: str) -> list[str]:
+    return text.replace(",", " ").split()
+
+
+def _numbers(text: str) -> tuple[int, ...]:
+    try:
+        return tuple(map(int, _items(text)))
+    except ValueError:
+        raise SiftwatchError(f"Budgets are whole numbers such as 50,100, not {text!r}.") from None
+
+
+def _written(out: Path) -> str:
+    return f"Wrote {out / 'results.csv'} and {out / 'report.html'}."

@@ -1,0 +1,240 @@
+"""A simulation as one page."""
+
+import math
+
+import numpy as np
+import polars as pl
+from matplotlib.ticker import MaxNLocator
+
+from siftwatch.labels import BENIGN
+from siftwatch.study.intervals import Estimate, estimate
+from siftwatch.study.protocol import FEWEST_TEST_ROWS
+from siftwatch.study.report import Cell, Report, draw_band, line_styles, percent, signed
+from siftwatch.study.simulation import BASELINE, Simulation
+
+MOST_COLUMNS = 6
+MOST_BANDS = 8  # more would hide the curves; the tables still give the intervals
+LEVELS = (0.3, 0.5, 0.7, 0.8, 0.9)  # of family recall
+_METRICS = {  # title, format
+    "family_recall": ("Family recall", ".2f"),
+    "families_found": ("Families found", ".1f"),
+    "recall": ("Recall", ".1%"),
+    "false_alarms": ("False alarms", ".2%"),
+}
+
+
+def describe(simulation: Simulation, source: str) -> Report:
+    plan = simulation.plan
+    spread = (
+        f"Figures are means of {plan.seeds} seeds; ± and bands are 95% confidence intervals."
+        if plan.seeds > 1
+        else "There is one seed, so there are no confidence intervals."
+    )
+    report = Report(
+        f"Methods compared on {source}",
+        f"A simulated analyst starts with no labels and answers up to {simulation.budgets[-1]:,} "
+        f"questions, {plan.batch} at a time. {spread}",
+    )
+    _outcome(report, simulation)
+    _curves(report, simulation)
+    _differences(report, simulation)
+    _answers_needed(report, simulation)
+    _families(report, simulation)
+    _setting(report, simulation)
+    return report
+
+
+def final_table(simulation: Simulation) -> tuple[list[str], list[list[str]]]:
+    """The header and rows of each method's figures at the largest budget."""
+    rows = [
+        [
+            method,
+            *(
+                f"{estimate(simulation.values(method, metric)[-1]):{spec}}"
+                for metric, (_, spec) in _METRICS.items()
+            ),
+        ]
+        for method in simulation.plan.compared
+    ]
+    return ["Method", *(title for title, _ in _METRICS.values())], rows
+
+
+def cautions(simulation: Simulation) -> list[str]:
+    """Where the data fell short of the plan."""
+    plan, notes = simulation.plan, []
+    if simulation.budgets[-1] < max(plan.budgets):
+        notes.append(f"The pool ran out after {simulation.budgets[-1]:,} answers.")
+    rate = simulation.attack_rate
+    if plan.attack_rate and abs(rate / plan.attack_rate - 1) > 0.1:
+        why = "there are no more" if rate < plan.attack_rate else "each family keeps a row"
+        notes.append(f"Attacks are {rate:.2%} of the pool, not {plan.attack_rate:.2%}: {why}.")
+    if missing := np.isnan(simulation.values(BASELINE, "family_recall")[-1]).sum():
+        notes.append(
+            f"Family recall is missing for {missing} of {plan.seeds} seeds: it needs benign test "
+            f"rows, and a family of the pool with {FEWEST_TEST_ROWS} test rows."
+        )
+    return notes
+
+
+def _outcome(report: Report, simulation: Simulation) -> None:
+    report.heading(f"After {simulation.budgets[-1]:,} answers")
+    report.table(
+        *final_table(simulation),
+        "Family recall is the mean over attack families of the share caught at 1% false alarms, so "
+        "a rare family counts as much as a flood. Recall and false alarms are at each detector's "
+        "own threshold. A family is found once one of its rows has been asked about.",
+    )
+    if notes := cautions(simulation):
+        report.points(notes)
+
+
+def _curves(report: Report, simulation: Simulation) -> None:
+    report.heading("Learning curves")
+    styles = line_styles(simulation.plan.compared)
+    caption = "Everything but the families found is measured on the test set."
+    with report.plots(caption, 2, 2, height=2.9) as plots:
+        for plot, (metric, (title, spec)) in zip(plots, _METRICS.items(), strict=True):
+            for method, style in styles.items():
+                curve = [estimate(seeds) for seeds in simulation.values(method, metric)]
+                if len(styles) > MOST_BANDS:
+                    plot.plot(simulation.budgets, [point.mean for point in curve], **style)
+                else:
+                    draw_band(plot, simulation.budgets, curve, style)
+            plot.set(title=title, xlabel="Answers", xlim=(0, None), ylim=(0, None))
+            if spec.endswith("%"):
+                plot.yaxis.set_major_formatter(percent)
+        recall, found, caught, alarms = plots
+        recall.set_ylim(0, 1.02)
+        caught.set_ylim(0, 1.02)
+        families = simulation.pool_families
+        found.set(ylim=(0, max(families, 1) * 1.05), title=f"Families found, of {families:.3g}")
+        found.yaxis.set_major_locator(MaxNLocator(integer=True))
+        # An early detector can flag everything, which would flatten the part that matters.
+        if alarms.get_ylim()[1] > 0.05:
+            alarms.set_yscale("symlog", linthresh=0.001)
+            alarms.set_ylim(0, 1)
+            alarms.yaxis.set_major_formatter(percent)
+
+
+def _differences(report: Report, simulation: Simulation) -> None:
+    methods, budgets = simulation.plan.compared, simulation.budgets
+    if len(methods) == 1:
+        return
+    report.heading("Against random")
+    report.text(
+        "Each method minus random on the same split. A difference is coloured where its interval "
+        "excludes zero; the intervals are not widened for the number of comparisons. Random "
+        "teaches the default method's model, so another model's lead is not due to its "
+        "questions alone. For the paper's network, the method random-network tells the two apart."
+    )
+
+    def gains(method: str, metric: str) -> list[Estimate]:
+        paired = simulation.values(method, metric) - simulation.values(BASELINE, metric)
+        return [estimate(seeds) for seeds in paired]
+
+    others = [method for method in methods if method != BASELINE]
+    shown = range(len(budgets))[:: -math.ceil(len(budgets) / MOST_COLUMNS)][::-1]
+    curves = {method: gains(method, "family_recall") for method in others}
+    report.table(
+        ["Method", *(f"{budgets[i]:,} answers" for i in shown)],
+        [[method, *(signed(curves[method][i], ".2f") for i in shown)] for method in others],
+        "Differences in family recall.",
+    )
+    report.table(
+        ["Method", *(title for title, _ in _METRICS.values())],
+        [
+            [
+                method,
+                *(
+                    signed(gains(method, metric)[-1], spec, metric != "false_alarms")
+                    for metric, (_, spec) in _METRICS.items()
+                ),
+            ]
+            for method in others
+        ],
+        f"Differences after {budgets[-1]:,} answers.",
+    )
+
+
+def _answers_needed(report: Report, simulation: Simulation) -> None:
+    report.heading("Answers needed")
+    budgets = np.array(simulation.budgets)
+
+    def needed(curves: np.ndarray, level: float) -> Cell:
+        reached = curves[:, ~np.isnan(curves[-1])] >= level
+        if not reached.size:
+            return Cell("–", "faint")
+        firsts = np.where(reached.any(axis=0), budgets[reached.argmax(axis=0)], np.inf)
+        median = np.sort(firsts)[len(firsts) // 2]
+        seeds = f"({np.isfinite(firsts).sum()} of {len(firsts)})"
+        if np.isinf(median):
+            return Cell(f"over {budgets[-1]:,} {seeds}", "faint")
+        return Cell(f"{median:,.0f} {seeds}")
+
+    report.table(
+        ["Method", *(f"{level:g}" for level in LEVELS)],
+        [
+            [method, *(needed(simulation.values(method, "family_recall"), x) for x in LEVELS)]
+            for method in simulation.plan.compared
+        ],
+        "The first budget at which a run reached each level: the median over seeds, and in "
+        "brackets how many seeds reached it at all.",
+        groups=[("", 1), ("To reach a family recall of", len(LEVELS))],
+    )
+
+
+def _families(report: Report, simulation: Simulation) -> None:
+    report.heading("Recall by family")
+    methods, seeds = simulation.plan.compared, simulation.plan.seeds
+    sizes = (
+        simulation.sizes.filter(pl.col("family") != BENIGN)
+        .group_by("family")
+        .agg(
+            pl.col("rows").filter(side=side).sum().alias(side) / seeds for side in ("pool", "test")
+        )
+        .sort("pool", "test", "family", descending=[True, True, False])
+    )
+
+    def shaded(method: str, family: str) -> Cell:
+        recall = estimate(simulation.values(method, "recall_of_family", family)[-1]).mean
+        return Cell("–", "faint") if np.isnan(recall) else Cell(f"{recall:.0%}", shade=recall)
+
+    def count(mean: float) -> str:
+        return f"{mean:,.0f}" if mean >= 10 else f"{round(mean, 1):g}"
+
+    measured = pl.col("family").is_in(simulation.results["family"].drop_nulls().implode())
+    small = sizes.filter(~measured)["family"]
+    report.table(
+        ["Family", "Pool", "Test", *methods],
+        [
+            [family, count(pool), count(test), *(shaded(method, family) for method in methods)]
+            for family, pool, test in sizes.filter(measured).iter_rows()
+        ],
+        f"After {simulation.budgets[-1]:,} answers, over the seeds that give a family "
+        f"{FEWEST_TEST_ROWS} test rows or more. One that is not in the pool is left out of family "
+        "recall." + (f" Too small to measure: {', '.join(small)}." if len(small) else ""),
+        groups=[("", 1), ("Rows", 2), ("Share caught at 1% false alarms", len(methods))],
+    )
+
+
+def _setting(report: Report, simulation: Simulation) -> None:
+    report.heading("How it was measured")
+    plan = simulation.plan
+    pool, test = simulation.rows_in("pool"), simulation.rows_in("test")
+    halves = (
+        "in order: the earlier half teaches" if plan.in_order else "at random, anew for each seed"
+    )
+    wrong = f"{plan.wrong:.0%} of answers are wrong." if plan.wrong else "Every answer is right."
+    report.points(
+        [
+            f"Of {simulation.rows:,} labelled rows, {simulation.duplicates:,} were duplicates and "
+            "were removed, so no row is on both sides. Labels, ids, addresses, source ports and "
+            "times are not features.",
+            f"The rest were split in halves {halves}.",
+            f"The pool, which methods may ask about, holds {pool:,.0f} rows, "
+            f"{simulation.attack_rate:.2%} of them attacks. The test set holds {test:,.0f}.",
+            f"An answer is one row's class: benign, or its family. {wrong}",
+            "The intervals show how results vary with the seed on this data, not how they would "
+            "carry over to another network.",
+        ]
+    )

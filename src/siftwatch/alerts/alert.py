@@ -1,10 +1,12 @@
 """An alert: one incident, however many flows it takes."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from siftwatch.features.norms import Norms
 from siftwatch.labels import UNFAMILIAR
+
+if TYPE_CHECKING:
+    from siftwatch.features.norms import Norms
 
 MOST_LISTED = 5000  # distinct sources, targets or ports that one alert keeps count of
 SAMPLES = 5
@@ -47,7 +49,7 @@ class Alert:
     def title(self) -> str:
         return f"{self.family}: {self.route}"
 
-    def explain(self, norms: Norms) -> None:
+    def explain(self, norms: "Norms") -> None:
         opening = (
             "Unlike the traffic that the detector was taught on"
             if self.family == UNFAMILIAR

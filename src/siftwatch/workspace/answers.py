@@ -147,7 +147,7 @@ class AnswerLog:
             raise SiftwatchError(f"{name!r} cannot name an attack family.")
         if len(family) > LONGEST_FAMILY or not family.isprintable():
             raise SiftwatchError(f"A family's name is up to {LONGEST_FAMILY} printable characters.")
-        known = {other.casefold(): other for other in self.families() if other != besides}
+        known = {other.casefold(): other for other in self._labels() if other != besides}
         return known.get(family.casefold(), family)
 
     def counts(self) -> dict[str, int]:
@@ -188,6 +188,14 @@ class AnswerLog:
     def looked_at_twice(self, row: int) -> bool:
         looks = "SELECT count(*) FROM answers JOIN standing_actions ON id = action WHERE row = ?"
         return self._db.value(looks, row) > 1
+
+    def _labels(self) -> list[str]:
+        """Those in use, by one hop through the index for each, however many flows bear them."""
+        return self._db.column(
+            "WITH RECURSIVE used(name) AS (SELECT min(label) FROM verdicts UNION ALL "
+            "SELECT (SELECT min(label) FROM verdicts WHERE label > name) FROM used "
+            "WHERE name IS NOT NULL) SELECT name FROM used WHERE name IS NOT NULL"
+        )
 
     def _trains(self, row: int) -> bool:
         return bool(self._db.value("SELECT weight FROM verdicts WHERE row = ?", row))

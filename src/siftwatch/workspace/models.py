@@ -1,30 +1,112 @@
-"""Stored detectors, one file for each version that has been used to detect."""
+"""Stored detectors, one file for each version that has been used, and which one is pinned."""
 
+import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from siftwatch.files import replacing
+from siftwatch.errors import SiftwatchError
+from siftwatch.files import replacing, sync_folder
+from siftwatch.workspace.answers import AnswerLog
+from siftwatch.workspace.database import Database, now
 
 if TYPE_CHECKING:
     from siftwatch.learner.detector import Detector
 
+KEPT_LATEST = 10
+KEPT_DAYS = 30  # each day's last version, so that one long sitting cannot push out yesterday's
+
+
+@dataclass(frozen=True)
+class Version:
+    version: int
+    at: str
+    method: str
+    answers: int
+    families: list[str]
+
 
 class ModelStore:
-    def __init__(self, workspace: Path) -> None:
-        self.folder = workspace / "models"
+    def __init__(self, database: Database) -> None:
+        self._db, self._log = database, AnswerLog(database)
+        self.folder = database.path.parent / "models"
+
+    @property
+    def pinned(self) -> int | None:
+        return self._db.setting("pinned")
+
+    @property
+    def in_use(self) -> int:
+        """The version that detects: the pinned one, or else the one that has every answer."""
+        return self.pinned or self._log.version
 
     def path(self, version: int) -> Path:
         return self.folder / f"{version}.model"
 
-    def save(self, version: int, detector: "Detector") -> None:
-        from siftwatch.learner.packing import pack
+    def versions(self) -> list[Version]:
+        """Those that are stored, oldest first."""
+        rows = self._db.rows("SELECT * FROM models ORDER BY version")
+        return [Version(*row[:-1], json.loads(row["families"])) for row in rows]  # type: ignore[call-arg]
 
+    def load(self, version: int) -> "Detector":
+        if version not in (stored.version for stored in self.versions()):
+            raise SiftwatchError(
+                f"There is no model {version} in {self.folder.parent}. "
+                "`siftwatch model` lists the stored versions."
+            )
+        return load_model(self.path(version))
+
+    def save(self, version: int, detector: "Detector", answers: int) -> None:
         self.folder.mkdir(mode=0o700, exist_ok=True)
-        with replacing(self.path(version)) as file:
-            file.write(pack(detector))
+        save_model(detector, self.path(version))
+        sync_folder(self.folder)
+        with self._db.writing():
+            self._db.rows(
+                "REPLACE INTO models VALUES (?,?,?,?,?)",
+                *(version, now(), detector.method, answers, json.dumps(detector.family_names)),
+            )
+            outdated = self._db.column(
+                "DELETE FROM models WHERE version NOT IN (SELECT model FROM audits "
+                "UNION SELECT model FROM actions WHERE kind = 'pin' "
+                "UNION SELECT * FROM (SELECT version FROM models ORDER BY 1 DESC LIMIT ?) "
+                "UNION SELECT * FROM (SELECT max(version) FROM models GROUP BY substr(at, 1, 10) "
+                "ORDER BY 1 DESC LIMIT ?)) RETURNING version",
+                *(KEPT_LATEST, KEPT_DAYS),
+            )
+        for number in outdated:
+            self.path(number).unlink(missing_ok=True)
+
+    def pin(self, version: int | None, who: str | None = None) -> None:
+        """Detect with this stored version whatever is answered later. None lifts the pin."""
+        with self._db.writing():
+            if version is not None:
+                self.load(version)
+            self._db.store_settings({"pinned": version})
+            self._log.act("unpin" if version is None else "pin", who, teaches=False, model=version)
+
+    def roll_back(self, who: str | None = None) -> int:
+        """Pin the stored version before the one in use, and return it."""
+        earlier = self._db.value("SELECT max(version) FROM models WHERE version < ?", self.in_use)
+        if earlier is None:
+            raise SiftwatchError(f"No model before version {self.in_use} is stored.")
+        self.pin(earlier, who)
+        return earlier
+
+
+def save_model(detector: "Detector", path: Path) -> None:
+    from siftwatch.learner.packing import pack
+
+    with replacing(path) as file:
+        file.write(pack(detector))
 
 
 def load_model(path: Path) -> "Detector":
-    from siftwatch.learner.packing import unpack
+    from siftwatch.learner.packing import MOST_BYTES, unpack
 
-    return unpack(path.read_bytes(), str(path))
+    try:
+        if path.stat().st_size > MOST_BYTES:
+            raise SiftwatchError(f"{path}: not a siftwatch model: it is larger than 1 GB.")
+        packed = path.read_bytes()
+    except OSError as error:
+        raise SiftwatchError(f"{path}: cannot read this model: {error.strerror}.") from None
+    return unpack(packed, str(path))

@@ -1,34 +1,47 @@
 """A learner that is kept in step with the workspace's flows, answers and settings."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from siftwatch.features.norms import Norms
 from siftwatch.features.windows import COLUMNS as CONTEXT
 from siftwatch.learner.loop import Learner, Pick
 from siftwatch.workspace import pool as pools
 from siftwatch.workspace.answers import AnswerLog
 from siftwatch.workspace.database import Database
+from siftwatch.workspace.kept import KeptFlows
 from siftwatch.workspace.store import ROW
 
 
 class Training:
-    """Speaks in the workspace's row numbers; the learner's own are places in the pool."""
+    """Speaks in the workspace's row numbers; the learner's own are places in the pool.
+
+    Unanswered flows from `watch` are in the pool only when it is for `asking`.
+    """
 
     learner: Learner
     candidates: pl.DataFrame  # the learner's flows, with `_row` and `_weight`
 
-    def __init__(self, database: Database) -> None:
-        self._db = database
+    def __init__(self, database: Database, asking: bool = True) -> None:
+        self._db, self._asking = database, asking
+        self._kept, self._edition = KeptFlows(database), 0
         self._log = AnswerLog(database)
         self._basis: Any = None
         self.version = -1
 
+    def has_live_candidates(self) -> bool:
+        return self._asking and self._kept.edition > 0
+
     def catch_up(self) -> None:
         """Bring the learner up to date, redoing only what has changed."""
+        edition = self._kept.edition if self._asking else 0
+        if edition != self._edition:
+            self._edition, self.version = edition, -1
         while (version := self._log.version) != self.version:
             lessons = self._log.lessons()
             rows = [lesson["row"] for lesson in lessons]
@@ -36,12 +49,16 @@ class Training:
             basis = (method, seed, home, self._db.column("SELECT file FROM parts"))
             if basis != self._basis:
                 self._pool = pools.load(self._db)
-            candidates = pools.including(self._pool, rows, self._db)
+            candidates = self._with_kept(
+                pools.including(self._pool, [r for r in rows if r >= 0], self._db), rows
+            )
             if basis != self._basis or not candidates[ROW].equals(self.candidates[ROW]):
                 flows, weights = candidates.drop(ROW, pools.WEIGHT), candidates[pools.WEIGHT]
                 self.learner = Learner(flows, method, seed, weights=weights, home=home)
                 self.candidates, self._basis = candidates, basis
             self.learner.retract(self.learner.answers.rows)
+            # A flow can be pruned in the instant between being chosen and being asked about.
+            lessons = list(compress(lessons, np.isin(rows, candidates[ROW].to_numpy())))
             labels, shares = ([lesson[key] for lesson in lessons] for key in ("label", "weight"))
             self.learner.tell(self.places(rows), labels, shares)
             # If a write came in between the reads above, this is no version at all: go again.
@@ -66,6 +83,22 @@ class Training:
     def show(self, place: int) -> tuple[int, dict[str, Any], list[str]]:
         """A candidate's row, its own columns, and what stands out about it."""
         flow = self.candidates.row(place, named=True)
-        standouts = [str(value) for value in self.learner.detector.norms.standouts(flow)]
-        hidden = {ROW, pools.WEIGHT, *(CONTEXT if self.learner.encoder.network else ())}
-        return flow[ROW], {k: v for k, v in flow.items() if k not in hidden}, standouts
+        return flow[ROW], *describe(flow, self.learner.detector.norms)
+
+    def _with_kept(self, pool: pl.DataFrame, answered: Sequence[int]) -> pl.DataFrame:
+        if not self._kept.edition:
+            return pool
+        kept, taught = self._kept.read(), pl.col(ROW).is_in(answered)
+        # A log may have been both watched and added.
+        fresh = ~pl.col("uid").is_in(pool["uid"].implode())
+        kept = kept.filter(taught | fresh if self._asking else taught)
+        if not kept.height:
+            return pool
+        kept = kept.with_columns(pl.lit(1.0).alias(pools.WEIGHT))
+        return pl.concat([pool, kept], how="diagonal_relaxed").sort(ROW)
+
+
+def describe(flow: dict[str, Any], norms: Norms) -> tuple[dict[str, Any], list[str]]:
+    """A stored flow's own columns, and what stands out about it."""
+    hidden = {ROW, pools.WEIGHT, *(CONTEXT if norms.sensor else ())}
+    return {k: v for k, v in flow.items() if k not in hidden}, list(map(str, norms.standouts(flow)))

@@ -22,8 +22,10 @@ from siftwatch.learner.advice import Advice, advise
 from siftwatch.learner.methods import WITH_STOPPING_RULE, check_method
 from siftwatch.progress import task
 from siftwatch.workspace.answers import Answer, AnswerLog, analyst
+from siftwatch.workspace.audit import Audit, is_audit_question
 from siftwatch.workspace.database import Database
-from siftwatch.workspace.models import ModelStore, load_model
+from siftwatch.workspace.estimates import Estimates
+from siftwatch.workspace.models import ModelStore
 from siftwatch.workspace.questions import Question, Questions
 
 if TYPE_CHECKING:
@@ -58,6 +60,8 @@ class Status:
     families: dict[str, int]
     second_looks: int  # as of the last `ask`
     advice: Advice
+    pinned: int | None  # the version that detects, if it is not simply the latest
+    estimates: Estimates
 
 
 class Workspace:
@@ -67,9 +71,10 @@ class Workspace:
         self.path = Path(path)
         self.database = Database(self.path)
         self.log = AnswerLog(self.database)
-        self.models = ModelStore(self.path)
+        self.models = ModelStore(self.database)
         self._questions = Questions(self.database)
         self._training: Training | None = None
+        self._training_to_detect: Training | None = None
         self._training_lock = threading.RLock()
 
     @classmethod
@@ -168,7 +173,10 @@ class Workspace:
         who: str | None = None,
     ) -> int:
         """Answer `benign`, `attack` or `skip`. On return it is on disk, as the numbered action."""
-        asked, label = self._questions.find(question_id), self.log.label(verdict, family)
+        label = self.log.label(verdict, family)
+        if is_audit_question(question_id):
+            return Audit(self).answer(question_id, label, who, note)
+        asked = self._questions.find(question_id)
         answer = Answer(asked["row"], asked["uid"], asked["ts"], label, flagged=asked["flagged"])
         return self.log.record("question", [answer], who, note=note, model=asked["model"])
 
@@ -206,16 +214,34 @@ class Workspace:
             *(benign + attacks, benign, attacks, len(self.log.skipped()), families),
             sum(not self.log.looked_at_twice(row) for row in doubts),
             advice,
+            self.models.pinned,
+            Audit(self).estimates(),
         )
 
     @property
     def detector(self) -> "Detector":
-        """The detector that reflects the latest answers."""
-        with suppress(FileNotFoundError, SiftwatchError):  # a lost model is simply learnt again
-            return load_model(self.models.path(self.log.version))
-        with self.trained() as training:
-            self.models.save(training.version, training.learner.detector)
-            return training.learner.detector
+        """The detector in use: the pinned one, or else the one that reflects the latest answers."""
+        return self.model()[1]
+
+    def model(self, version: int | None = None) -> tuple[int, "Detector"]:
+        """A version and its detector, by default the one in use."""
+        pinned, latest = self.models.pinned, self.log.version
+        version = (pinned or latest) if version is None else version
+        if version == pinned or version != latest:
+            return version, self.models.load(version)
+        with suppress(SiftwatchError):  # the latest, if lost, is simply learnt again
+            return version, self.models.load(version)
+        from siftwatch.workspace.training import Training
+
+        with self._training_lock, task("Learning from the answers"):
+            self._training = training = self._training or Training(self.database)
+            if training.has_live_candidates():
+                training = self._training_to_detect or Training(self.database, asking=False)
+                self._training_to_detect = training
+            training.catch_up()
+            learner = training.learner
+            self.models.save(training.version, learner.detector, len(learner.answers.rows))
+            return training.version, learner.detector
 
     @contextmanager
     def trained(self) -> Iterator["Training"]:

@@ -1,0 +1,50 @@
+"""A suppression rule: which traffic is known, and why it needs no alert. No heavy imports."""
+
+import ipaddress
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from siftwatch.alerts.alert import Alert
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A flow is hidden if it meets every condition that is set."""
+
+    id: int
+    reason: str
+    address: str | None = None  # a network that holds either end
+    source: str | None = None
+    target: str | None = None
+    port: int | None = None  # the target's
+    family: str | None = None
+    expires: str | None = None
+
+    @property
+    def scope(self) -> str:
+        """Its conditions in words, such as `port scan from 10.0.0.5`."""
+        networks = {"from or to": self.address, "from": self.source, "to": self.target}
+        words = [f"{word} {_short(network)}" for word, network in networks.items() if network]
+        port = [] if self.port is None else [f"on port {self.port}"]
+        return " ".join([self.family or "anything", *words, *port])
+
+    def covers(self, alert: Alert) -> bool:
+        """Whether it hides the whole alert. One that has other flows too stays in view."""
+        return (
+            (not self.family or self.family.casefold() == alert.family.casefold())
+            and (self.port is None or alert.ports == [self.port])
+            and _holds(self.source, alert.sources)
+            and _holds(self.target, alert.targets)
+            and (_holds(self.address, alert.sources) or _holds(self.address, alert.targets))
+        )
+
+
+def _holds(network: str | None, addresses: Sequence[str]) -> bool:
+    if network is None:
+        return True
+    parsed = ipaddress.ip_network(network)
+    return bool(addresses) and all(ipaddress.ip_address(a) in parsed for a in addresses)
+
+
+def _short(network: str) -> str:
+    return network.removesuffix("/128" if ":" in network else "/32")

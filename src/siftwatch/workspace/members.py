@@ -1,0 +1,42 @@
+"""The flows behind an inbox alert, and the answers that a verdict on it gives them."""
+
+import zlib
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from siftwatch.errors import SiftwatchError
+from siftwatch.workspace.answers import Answer
+from siftwatch.workspace.database import Database
+from siftwatch.workspace.exchange import answers_for
+from siftwatch.workspace.kept import KeptFlows, from_json
+from siftwatch.workspace.store import FlowStore
+
+MOST_ANSWERED = 100  # of one alert's flows, evenly spread: more would add no weight in training
+
+
+def pack_rows(rows: NDArray[np.int64]) -> bytes:
+    return zlib.compress(np.diff(rows, prepend=0).astype("<i8").tobytes(), 1)
+
+
+def unpack_rows(packed: bytes) -> NDArray[np.int64]:
+    return np.frombuffer(zlib.decompress(packed), "<i8").cumsum()
+
+
+def spread_rows(database: Database, alert_id: str) -> list[int]:
+    if not (packed := database.value("SELECT members FROM alerts WHERE id = ?", alert_id)):
+        return []
+    rows = unpack_rows(packed)
+    return np.unique(rows[np.linspace(0, len(rows) - 1, MOST_ANSWERED).astype(int)]).tolist()
+
+
+def answers_about(database: Database, alert_id: str, label: str) -> list[Answer]:
+    if rows := spread_rows(database, alert_id):
+        flows = FlowStore(database).fetch(rows)
+    else:
+        lines = database.column("SELECT flow FROM alert_flows WHERE alert = ? ORDER BY n", alert_id)
+        flows = KeptFlows(database).admit(from_json(lines)) if lines else pl.DataFrame()
+    if not flows.height:
+        raise SiftwatchError(f"The flows of alert {alert_id} are no longer stored.")
+    return answers_for(flows, pl.lit(label))

@@ -1,0 +1,93 @@
+"""Pruning old flows that nobody has answered or been asked about.
+
+Age is counted back from the newest traffic, not from today, so an old capture does not vanish on
+being added and an idle workspace keeps the traffic that its detector takes for normal.
+"""
+
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from siftwatch.workspace import pool as pools
+from siftwatch.workspace.database import Database, iso
+from siftwatch.workspace.kept import KeptFlows
+from siftwatch.workspace.store import ROW, FlowStore, to_parquet
+
+if TYPE_CHECKING:
+    from siftwatch.workspace.workspace import Workspace
+
+
+def retained(database: Database) -> pl.Expr | None:
+    """Selects the added flows that are recent enough, or None if there is no limit."""
+    cutoff = _added_cutoff(database)
+    return None if cutoff is None else pl.col("ts") >= cutoff
+
+
+def prune(workspace: "Workspace") -> int:
+    """Apply the retention setting. Returns the number of flows deleted."""
+    with workspace.lock("add"):
+        return _prune_added(workspace) + prune_watched(workspace.database)
+
+
+def prune_watched(database: Database) -> int:
+    kept = KeptFlows(database)
+    with database.writing():
+        flows = kept.read()
+        cutoff = _cutoff(database, flows.select(pl.max("ts")).item())
+        if cutoff is None:
+            return 0
+        kept.offer(flows.clear(), pl.col("ts") >= cutoff)
+        database.rows(
+            "DELETE FROM alerts WHERE watched AND last_ts < ? "
+            "AND id NOT IN (SELECT alert FROM triaged)",
+            iso(cutoff),
+        )
+        return flows.height - kept.read().height
+
+
+def _prune_added(workspace: "Workspace") -> int:
+    database, store = workspace.database, FlowStore(workspace.database)
+    if (cutoff := _added_cutoff(database)) is None:
+        return 0
+    try:
+        while True:
+            spared = _examined(database)
+            stays = (pl.col("ts") >= cutoff) | pl.col(ROW).is_in(spared)
+            aged = [part for part in store.parts() if str(part.first_ts) < str(iso(cutoff))]
+            old = [p for p in aged if store.read(p, [ROW, "ts"]).filter(~stays).height]
+            if not old:
+                return 0
+            remains = (store.read(part).filter(stays) for part in old)
+            new = [store.write(flows) for flows in remains if flows.height]
+            pool = to_parquet(pools.load(database).filter(stays))
+            with database.writing() as connection:
+                if _examined(database) != spared:  # someone answered meanwhile
+                    continue
+                connection.executemany("DELETE FROM parts WHERE file = ?", ([p.file] for p in old))
+                store.register(new)
+                database.store_derived("pool", pool)
+                pruned = sum(part.flows for part in old) - sum(part.flows for part in new)
+                workspace.log.act("prune", flows=pruned)
+            return pruned
+    finally:
+        store.sweep()
+
+
+def _examined(database: Database) -> list[int]:
+    return database.column("SELECT row FROM examined ORDER BY row")
+
+
+def _added_cutoff(database: Database) -> datetime | None:
+    newest = database.value("SELECT max(last_ts) FROM parts")
+    return _cutoff(database, newest and datetime.fromisoformat(newest))
+
+
+def _cutoff(database: Database, newest: datetime | None) -> datetime | None:
+    """A midnight, so that files are rewritten once a day at most."""
+    days = database.setting("retention")
+    if not days or newest is None:
+        return None
+    # One wild time in the future must not make everything else look old.
+    moment = min(newest, datetime.now(UTC)) - timedelta(days)
+    return moment.replace(hour=0, minute=0, second=0, microsecond=0)

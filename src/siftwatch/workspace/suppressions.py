@@ -1,0 +1,151 @@
+"""The workspace's suppression rules, and which of the inbox's alerts each one hides."""
+
+import ipaddress
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
+
+from siftwatch.alerts.alert import Alert
+from siftwatch.alerts.rules import Rule
+from siftwatch.errors import SiftwatchError
+from siftwatch.labels import ATTACK, UNFAMILIAR
+from siftwatch.workspace.database import iso, now
+
+if TYPE_CHECKING:
+    from siftwatch.workspace.workspace import Workspace
+
+MOST_RULES = 1000
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_FIELDS = [field.name for field in fields(Rule)]
+
+
+@dataclass(frozen=True)
+class Suppression:
+    rule: Rule
+    who: str
+    at: str
+    expired: bool
+    alerts: int  # that it hides in the inbox
+    flows: int  # in those alerts
+
+
+class Suppressions:
+    """Rules hide alerts and teach nothing, so removing one brings back all that it hid."""
+
+    def __init__(self, workspace: "Workspace") -> None:
+        self._db, self._log = workspace.database, workspace.log
+
+    def add(
+        self,
+        reason: str,
+        *,
+        address: str | None = None,
+        source: str | None = None,
+        target: str | None = None,
+        port: int | None = None,
+        family: str | None = None,
+        expires: str | datetime | timedelta | None = None,
+        who: str | None = None,
+    ) -> Suppression:
+        """Hide the flows that meet every condition given.
+
+        `address` (either end), `source` and `target` are addresses or networks. `expires` is a
+        span such as `7d`, or a time, in UTC unless it has a zone.
+        """
+        if not reason.strip():
+            raise SiftwatchError("A rule needs a reason, for whoever finds it later.")
+        if not (address or source or target or family) and port is None:
+            raise SiftwatchError("A rule needs an address, a network, a port or a family.")
+        if port is not None and not 0 <= port <= 65535:
+            raise SiftwatchError(f"A port is from 0 to 65535, not {port}.")
+        conditions = (*map(_network, (address, source, target)), port, self._family(family))
+        with self._db.writing() as connection:
+            if len(self.active()) >= MOST_RULES:
+                raise SiftwatchError(f"A workspace holds {MOST_RULES:,} rules at most.")
+            action = self._log.act("suppress", who, teaches=False, note=reason)
+            number = self._db.value(
+                "INSERT INTO rules VALUES (NULL, ?,?,?,?,?,?,?,?, NULL) RETURNING id",
+                *(reason.strip(), *conditions, _expiry(expires), action),
+            )
+            stored = connection.execute("SELECT content FROM alerts")
+            rule = [rule for rule in self.active() if rule.id == number]
+            self.apply((Alert(**json.loads(content)) for (content,) in stored), rule)
+            return self.rules()[-1]
+
+    def remove(self, rule_id: int, who: str | None = None) -> None:
+        with self._db.writing() as connection:
+            if rule_id not in self._db.column("SELECT id FROM rules WHERE removed IS NULL"):
+                raise SiftwatchError(f"There is no rule {rule_id}. `siftwatch suppress` lists all.")
+            action = self._log.act("unsuppress", who, teaches=False, rule=rule_id)
+            connection.execute("UPDATE rules SET removed = ? WHERE id = ?", (action, rule_id))
+            connection.execute("DELETE FROM hidden WHERE rule = ?", (rule_id,))
+
+    def active(self) -> list[Rule]:
+        rows = self._db.rows(f"SELECT {', '.join(_FIELDS)} FROM active_rules ORDER BY id")
+        return [Rule(*row) for row in rows]
+
+    def rules(self) -> list[Suppression]:
+        """Every rule that has not been removed, oldest first, with what it hides."""
+        rows = self._db.rows(
+            "SELECT r.*, who, at, r.id NOT IN (SELECT id FROM active_rules), count(i.id), "
+            "coalesce(sum(i.flows), 0) FROM rules r JOIN actions a ON a.id = r.action "
+            "LEFT JOIN hidden h ON h.rule = r.id AND r.id IN (SELECT id FROM active_rules) "
+            "LEFT JOIN alerts i ON i.id = h.alert AND i.id NOT IN (SELECT alert FROM triaged) "
+            "WHERE removed IS NULL GROUP BY r.id ORDER BY r.id"
+        )
+        return [
+            Suppression(Rule(*row[: len(_FIELDS)]), row["who"], row["at"], bool(row[-3]), *row[-2:])
+            for row in rows
+        ]
+
+    def apply(self, alerts: Iterable[Alert], rules: Sequence[Rule]) -> None:
+        """Note which of these stored alerts the rules hide."""
+        pairs = [(alert.id, rule.id) for alert in alerts for rule in rules if rule.covers(alert)]
+        with self._db.writing() as connection:
+            connection.executemany("REPLACE INTO hidden VALUES (?, ?)", pairs)
+
+    def _family(self, name: str | None) -> str | None:
+        """A misspelt family would hide nothing, and say nothing."""
+        if not name:
+            return None
+        raised = self._db.column("SELECT DISTINCT family FROM alerts")
+        known = {f.casefold(): f for f in (ATTACK, UNFAMILIAR, *raised, *self._log.families())}
+        if name.casefold() not in known:
+            raise SiftwatchError(
+                f"There is no family {name!r}. Choose from: {', '.join(sorted(known.values()))}."
+            )
+        return known[name.casefold()]
+
+
+def _network(text: str | None) -> str | None:
+    try:
+        return str(ipaddress.ip_network(text.strip(), strict=False)) if text else None
+    except ValueError:
+        raise SiftwatchError(f"{text!r} is not an address or a network.") from None
+
+
+def _expiry(given: str | datetime | timedelta | None) -> str | None:
+    if not given:
+        return None
+    try:
+        if isinstance(given, str):
+            span = re.fullmatch(r"([0-9]+) ?([smhdw])", given.strip().lower())
+            when = (
+                timedelta(**{_UNITS[span[2]]: int(span[1])})
+                if span
+                else datetime.fromisoformat(given.strip())
+            )
+        else:
+            when = given
+        moment = datetime.now(UTC) + when if isinstance(when, timedelta) else when
+        expires = str(iso(moment.replace(tzinfo=moment.tzinfo or UTC)))
+    except (ValueError, OverflowError):
+        raise SiftwatchError(
+            f"An expiry is a span such as 12h or 7d, or a date such as 2030-01-31, not {given!r}."
+        ) from None
+    if expires <= now():
+        raise SiftwatchError(f"The expiry {given} is in the past.")
+    return expires

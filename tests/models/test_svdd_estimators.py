@@ -64,8 +64,9 @@ def test_drop_in_for_one_class_svm(nu, gamma, weighted):
         blobs(130) + 1e9,
         np.vstack([blobs(65), blobs(65) + 1e8]),  # Expanding the square would cancel to noise.
         np.asfortranarray(blobs(130, 40) * (blobs(130, 40, seed=1) > 3), np.float32),
+        blobs(130, 150) * (blobs(130, 150, seed=1) > 0) / 10,
     ],
-    ids=["plain", "offset", "far apart", "mostly zero"],
+    ids=["plain", "offset", "far apart", "mostly zero", "wide"],
 )
 def test_scores_are_the_kernel_sum_to_ten_digits(X):
     model = SVDD(nu=0.5, gamma=0.2).fit(X)

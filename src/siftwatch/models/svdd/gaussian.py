@@ -22,6 +22,8 @@ _POWER_SERIES = tuple(math.log(2) ** k / math.factorial(k) for k in range(11, -1
 _ROUNDER = 1.5 * 2.0**52  # Adding it leaves the nearest integer in a double's low bits.
 _FAR = 1e4  # Past this squared length, 2x·z − x·x − z·z loses digits that the solver needs.
 _BLOCK = 8  # tiles
+_BATCH = 32  # centres
+_STRIP = 40  # entries
 
 
 class Space(NamedTuple):
@@ -111,15 +113,29 @@ def _aligned(shape: tuple[int, ...]) -> Floats:
 
 
 @kernel(inline="always")
+def _add_products(total: Any, tiles: Floats, tile: int, centres: Centres, j: int, span: Any) -> Any:
+    """Add 2x·z over a span of the entries of centre `j`."""
+    base, entry = tile * tiles.shape[1] * WIDTH, centres.starts[j]
+    stop = min(entry + span[1], centres.starts[j + 1])
+    for k in range(np.uint64(entry + span[0]), np.uint64(stop)):
+        total = total + load(tiles, base + centres.offsets[k]) * centres.doubled[k]
+    return total
+
+
+@kernel(inline="always")
 def closeness(tiles: Floats, tile: int, centres: Centres, j: int) -> Any:
     """Minus the squared distance from centre `j` to each row of a tile."""
+    return _finish(spread(0.0), tiles, tile, centres, j, 0)
+
+
+@kernel(inline="always")
+def _finish(begun: Any, tiles: Floats, tile: int, centres: Centres, j: int, done: int) -> Any:
+    """`closeness`, where `begun` holds the products of the first `done` entries."""
     base, features = tile * tiles.shape[1] * WIDTH, tiles.shape[1] - 1
-    entry, stop = centres.starts[j], centres.starts[j + 1]
     if centres.lengths[j] < _FAR:
-        total = spread(-centres.lengths[j]) - load(tiles, base + features * WIDTH)
-        for k in range(np.uint64(entry), np.uint64(stop)):
-            total = total + load(tiles, base + centres.offsets[k]) * centres.doubled[k]
-        return total
+        total = begun - centres.lengths[j] - load(tiles, base + features * WIDTH)
+        return _add_products(total, tiles, tile, centres, j, (done, features))
+    entry, stop = centres.starts[j], centres.starts[j + 1]
     total = spread(0.0)
     for offset in range(0, features * WIDTH, WIDTH):
         step = load(tiles, base + offset)
@@ -145,10 +161,23 @@ def _two_to_the(power: Any) -> Any:
 def _sum_kernels(
     tiles: Floats, centres: Centres, coefficients: Floats, sums: Floats, start: int, stop: int
 ) -> None:
+    # A tile of many dense columns outgrows the fastest cache. So a batch of centres takes it a
+    # strip at a time.
+    count, begun = len(coefficients), np.zeros(_BATCH * WIDTH)
+    early = max(len(centres.doubled) // max(count, 1) - 1, 0) // _STRIP * _STRIP
     for tile in range(start, stop):
         total = spread(0.0)
-        for j in range(len(coefficients)):
-            total = total + _two_to_the(closeness(tiles, tile, centres, j)) * coefficients[j]
+        for first in range(0, count, _BATCH):
+            last = min(first + _BATCH, count)
+            for done in range(0, early, _STRIP):
+                for j in range(first, last):
+                    part = load(begun, (j - first) * WIDTH) if done else spread(0.0)
+                    part = _add_products(part, tiles, tile, centres, j, (done, done + _STRIP))
+                    store(begun, (j - first) * WIDTH, part)
+            for j in range(first, last):
+                part = load(begun, (j - first) * WIDTH) if early else spread(0.0)
+                power = _finish(part, tiles, tile, centres, j, early)
+                total = total + _two_to_the(power) * coefficients[j]
         store(sums, tile * WIDTH, total)
 
 

@@ -16,7 +16,7 @@ X[LABELS == "scan", 0] *= 5
 X[LABELS == "flood", 1] *= 5
 
 
-def taught(method, rows=range(0, 300, 10), **options):
+def taught(method, rows=range(0, 300, 5), **options):
     learner = Learner(X, method, **{"epochs": 2000, **options})
     learner.tell(list(rows), LABELS[rows])
     return learner

@@ -86,7 +86,9 @@ class Sampling(Method):
     def _network(self) -> "SigmoidNetwork":
         from siftwatch.models.network import SigmoidNetwork
 
-        network = SigmoidNetwork(random_state=self.seed % 2**32, standardize=self._scaling)
+        # With rare attacks the paper's all-positive weights catch fewer, even where they learn.
+        seed = self.seed % 2**32
+        network = SigmoidNetwork(random_state=seed, init="glorot", standardize=self._scaling)
         return network.set_params(**self._options)
 
     def _taught(self, answers: Answers) -> Answers:

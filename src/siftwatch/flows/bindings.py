@@ -19,8 +19,8 @@ ESSENTIAL = ("ts", "src_ip", "dst_ip")
 class Binding:
     def __init__(self, sensor: Sensor, layout: Layout, options: ReadOptions, file: str) -> None:
         self._sensor = sensor
-        if layout.is_json:  # Any record may leave out any key.
-            self.sources = {name: keys.split() for name, keys in sensor.columns.items()}
+        if layout.is_json:
+            self.sources = sensor.json_keys(layout.names)
         else:
             found = sensor.find(layout.names)
             spare = {name for name, better in sensor.spare.items() if better in found}
@@ -38,9 +38,10 @@ class Binding:
                 self.wanted[column] = pl.String if column in self.wanted else self.type_of(name)
 
     def type_of(self, name: str) -> Any:
-        if name in (*VOLUMES, *PORTS, *self._sensor.numbers, *self._sensor.spare):
-            return pl.Int64
-        return pl.Float64 if name in ("duration", *TIMES) else pl.String
+        if name in ("duration", *TIMES):
+            return pl.Float64
+        whole = name in (*VOLUMES, *PORTS, *self._sensor.numbers, *self._sensor.spare)
+        return pl.Int64 if whole else pl.String
 
     def report(self, summary: ReadSummary) -> None:
         """Say what this file lacks."""

@@ -11,6 +11,7 @@ from siftwatch.flows.options import ReadOptions
 from siftwatch.flows.sensors import SensorRows
 from siftwatch.flows.summary import Ledger, ReadSummary
 from siftwatch.flows.syntax.layout import Layout
+from siftwatch.flows.syntax.lines import in_portions
 from siftwatch.flows.syntax.text import TextRecords
 
 if TYPE_CHECKING:
@@ -46,11 +47,12 @@ class Decoder:
 
     def decode(self, block: bytes) -> Iterator[pl.DataFrame]:
         """The flows in a block of whole lines, or in a file's last line that has no end."""
-        return self._flows(self.records.parse(block))
+        for portion in in_portions(block):
+            yield from self._flows(self.records.parse(portion))
 
     def decode_all(self, blocks: Iterator[bytes]) -> Iterator[pl.DataFrame]:
         """The flows in all the remaining blocks. Each is parsed while the last is converted."""
-        parsed = map(self.records.parse, blocks)
+        parsed = (self.records.parse(each) for block in blocks for each in in_portions(block))
         with ThreadPoolExecutor(1) as thread:
             coming = thread.submit(next, parsed, None)
             while (ready := coming.result()) is not None:

@@ -6,7 +6,7 @@ from unicodedata import normalize
 import polars as pl
 
 from siftwatch.errors import SiftwatchError
-from siftwatch.flows.columns import CHOSEN, label_columns, plain_name
+from siftwatch.flows.columns import CHOSEN, feature_columns, label_columns, plain_name
 from siftwatch.flows.options import ReadOptions
 from siftwatch.flows.reader import Reader
 from siftwatch.flows.schema import is_flows
@@ -64,7 +64,7 @@ def read_label_file(
 ) -> tuple[pl.DataFrame, Meanings]:
     """The labelled rows of a file as `uid`, `ts` if it has times, and `label`; and the mapping."""
     reader, name = Reader(path, replace(options, ignore=())), str(path)
-    frames, exported = [], False
+    frames, exported, bare = [], False, False
     mapping: Meanings = {}
     for batch in reader:
         try:
@@ -72,11 +72,16 @@ def read_label_file(
         except SiftwatchError as error:
             raise SiftwatchError(f"{name}: {error}") from None
         exported = set(batch.columns) >= _EXPORT_COLUMNS
+        bare = not feature_columns(batch.schema)[0]
+        if not is_flows(batch):
+            _check_ids(batch, name)
         rows = batch.select("uid", *(["ts"] if "ts" in batch.columns else []), label=labels)
         # Files that were joined end to end repeat their header.
         rows = rows.filter(pl.col("label").is_not_null(), pl.col("uid") != "uid")
         frames.append(rows if is_flows(batch) else _with_times(rows, options, name))
         mapping |= meanings
+    if bare and reader.summary.derived_ids:
+        raise SiftwatchError(f"{name} has no uid column to say which flow each label is for.")
     if not any(map(len, frames)):
         raise SiftwatchError(f"{name}: no row has a label.")
     if reader.summary.skipped and not reader.summary.earliest:
@@ -114,6 +119,15 @@ def _meaning(written: str, benign: str | None) -> str | None:
 
 def _word(label: str) -> str:
     return str(label).strip().casefold().removesuffix(".0").removesuffix(".")
+
+
+def _check_ids(table: pl.DataFrame, name: str) -> None:
+    rounded = table["uid"].filter(table["uid"].str.contains(r"^\d[.,]\d+[eE]\+\d+$"))
+    if len(rounded):
+        raise SiftwatchError(
+            f"{name}: a spreadsheet has rounded the uid {rounded[0]!r}. Open the original file "
+            "with that column as text."
+        )
 
 
 def _with_times(rows: pl.DataFrame, options: ReadOptions, name: str) -> pl.DataFrame:

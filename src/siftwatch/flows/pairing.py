@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from siftwatch.flows.identity import previous_alike
+from siftwatch.flows.schema import TIME
 from siftwatch.flows.summary import ReadSummary
 from siftwatch.jit import kernel
 
@@ -24,15 +25,14 @@ class Pairer:
         """The flows whose first record has had its whole window."""
         # These hashes are only compared with each other, so polars' own will do.
         src, dst = (_hash(records, f"{end}_ip", f"{end}_port") for end in ("src", "dst"))
-        shared = _hash(records, *(name for name in ("proto", "interface") if name in records))
         records = records.with_columns(
-            _key=src + dst + shared,
+            _key=src + dst + _hash(records, "proto"),
             _side=(src > dst).view(np.uint8),
             _place=np.arange(self._records, self._records + len(records)),
         )
         self._records += len(records)
         waiting = records if self._waiting is None else pl.concat([self._waiting, records])
-        return self._release(waiting, self._records - WINDOW)
+        return self._release(waiting.rechunk(), self._records - WINDOW)
 
     def finish(self) -> pl.DataFrame | None:
         return None if self._waiting is None else self._release(self._waiting, self._records)
@@ -70,20 +70,17 @@ def _reply_is_client(
 
 
 def _joined(records: pl.DataFrame, client: np.ndarray, server: np.ndarray) -> pl.DataFrame:
-    back = records.select("ts", "duration", "src_packets", "src_bytes", "src_flags")[server]
-    flows = records[client].hstack(back.rename(lambda name: f"_{name}"))
-    paired = pl.lit(pl.Series(client != server))
-    start = pl.min_horizontal("ts", "_ts")
-    ends = [
-        (pl.col(ts) - start).dt.total_microseconds() / 1e6 + pl.col(duration)
-        for ts, duration in (("ts", "duration"), ("_ts", "_duration"))
-    ]
+    flows, paired = records[client], pl.Series(client != server)
+    start = records["ts"].to_physical().to_numpy()
+    end = start + (records["duration"].to_numpy() * 1e6).round().astype(np.int64)
+    start, end = np.minimum(start[client], start[server]), np.maximum(end[client], end[server])
     replies = {
-        f"dst_{name}": pl.when(paired).then(f"_src_{name}").otherwise(f"dst_{name}")
+        f"dst_{name}": records[f"src_{name}"].gather(server).zip_with(paired, flows[f"dst_{name}"])
         for name in ("packets", "bytes", "flags")
     }
-    duration = pl.max_horizontal(ends).round(6)
-    return flows.with_columns(ts=start, duration=duration, **replies).select(records.columns)
+    return flows.with_columns(
+        ts=pl.Series(start).cast(TIME), duration=(end - start) / 1e6, **replies
+    )
 
 
 @kernel

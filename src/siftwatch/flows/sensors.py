@@ -132,13 +132,12 @@ class SensorRows:
     def _completed(self, rows: pl.DataFrame, has_end: bool) -> pl.DataFrame:
         span = (pl.col("end") - pl.col("ts")).dt.total_microseconds() / 1e6
         duration = pl.coalesce("duration", span) if has_end else pl.col("duration")
-        own = [name for name in ("src_flags", "dst_flags", "interface") if name in rows.columns]
         return rows.with_columns(
             duration.fill_null(0).clip(0),
             pl.col(VOLUMES).fill_null(0).clip(0),
             pl.col(PORTS).fill_null(0).cast(pl.Int32),
             pl.col("src_flags", "dst_flags").cast(pl.Int64),
-        ).select(*self._columns, *own)
+        ).select(*self._columns, "src_flags", "dst_flags")
 
     def _finished(self, rows: pl.DataFrame) -> pl.DataFrame:
         sensor = self._sensor

@@ -49,7 +49,8 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
     for path in sorted(entries, key=lambda path: _age(path.name)):
         if (real := Path(os.path.realpath(path))) not in seen:
             seen.add(real)
-            if path.is_dir():
+            # A workspace holds copies of flows, which `add .` and `detect .` must not meet again.
+            if path.is_dir() and not (path / "workspace.sqlite").exists():
                 yield from _walk(path, seen)
             elif path.is_file():
                 yield path
@@ -61,7 +62,7 @@ def _age(name: str) -> tuple[list[str], int]:
     rotated = re.fullmatch(r"(.*\.(?:log|json))\.(\d{1,3})", stem)
     stem, turns = (rotated[1], int(rotated[2])) if rotated else (stem, 0)
     stem = re.sub(r"(\.(?:log|json))([-.]\d.*)$", r"\2\1", stem)  # A dated eve.json is older.
-    return [re.sub(r"\d+", lambda n: n[0].zfill(20), part) for part in stem.split("/")], -turns
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), stem).split("/"), -turns
 
 
 def _inside(path: Path, group: str | None) -> list[Source]:

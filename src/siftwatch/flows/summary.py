@@ -27,6 +27,7 @@ class ReadSummary:
     latest: datetime | None = None
     two_way: int = 0  # Flows with packets in both directions.
     paired: int = 0  # Flows made of two one-way records.
+    derived_ids: int = 0  # Rows of a table that had no uid.
     other_events: int = 0  # Well-formed records that are not flows, such as DNS events.
     skipped: dict[str, Skipped] = field(default_factory=dict)  # By reason.
     skipped_files: dict[str, str] = field(default_factory=dict)  # With the reason.
@@ -73,7 +74,7 @@ class ReadSummary:
 
     def merge(self, later: "ReadSummary") -> None:
         """Add the summary of the input that follows this one's."""
-        for name in ("flows", "files", "two_way", "paired", "other_events"):
+        for name in ("flows", "files", "two_way", "paired", "derived_ids", "other_events"):
             setattr(self, name, getattr(self, name) + getattr(later, name))
         for name in ("formats", "absent", "notes", "advice"):
             _extend(getattr(self, name), getattr(later, name))

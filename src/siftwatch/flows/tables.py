@@ -76,6 +76,7 @@ class TableRows:
             labels = [name for name, why in self._roles.items() if why == columns.LABEL]
             content = rows.drop(LINE, *labels) if len(labels) < len(self._names) else rows[[LINE]]
             rows = rows.with_columns(self._identities.assign(content))
+            self._ledger.summary.derived_ids += len(rows)
         dropped = {LINE, "uid", *self._ignored}
         return rows.select("uid", *(name for name in rows.columns if name not in dropped))
 

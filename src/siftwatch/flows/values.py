@@ -37,7 +37,7 @@ def recode(cells: pl.Series, meaning: Callable[[Any], Any], dtype: Any = pl.Stri
         return cells
     if old.is_empty():
         return cells.cast(dtype)
-    return cells.replace_strict(old, new, default=None, return_dtype=dtype)
+    return new.gather(cells.cast(pl.Enum(old)).to_physical()).alias(cells.name)
 
 
 def is_blank(cells: pl.Series) -> pl.Series:
@@ -89,12 +89,8 @@ def to_times(
         return _from_epoch(cells), False
     cells = cells.cast(pl.String)
     times, local = pl.Series(cells.name, dtype=TIME).clear(len(cells)), False
-    # The first cell's spelling goes first, so the others are tried on few cells or none.
-    first = cells.head(1)
-    spellings = sorted(
-        (*_ZONED, *_LOCAL, None), key=lambda s: _spelled(first, s, decimal_comma).has_nulls()
-    )
-    for spelling in spellings:
+    shape = re.sub(r"\d", "1", (cells[0] or "")[:50]) if len(cells) else ""
+    for spelling in _spellings(shape):
         if times.null_count() == cells.null_count():
             break
         unread = cells if times.null_count() == len(cells) else cells.set(times.is_not_null(), None)
@@ -104,6 +100,13 @@ def to_times(
             found = _in_utc(found, timezone)
         times = found.cast(TIME) if unread is cells else times.fill_null(found.cast(TIME))
     return _plausible(times.to_physical()), local
+
+
+@lru_cache(maxsize=64)
+def _spellings(shape: str) -> list[str | None]:
+    """Those that fit the first cell go first, so that the others are tried on few cells or none."""
+    cell = pl.Series([shape])
+    return sorted((*_ZONED, *_LOCAL, None), key=lambda s: _spelled(cell, s, False).has_nulls())
 
 
 def _spelled(cells: pl.Series, spelling: str | None, decimal_comma: bool) -> pl.Series:

@@ -23,8 +23,9 @@ class Sensor:
 
     name: str  # For --input-format.
     title: str
-    # Each field's spellings, separated by spaces, the best first. A slash steps into a JSON
-    # object. Fields are those of FLOW_SCHEMA, `end`, `src_flags`, `dst_flags`, or the format's own.
+    # Fields are those of FLOW_SCHEMA, `end`, `src_flags`, `dst_flags`, or the format's own. Each
+    # has its spellings, the best first. A slash steps into a JSON object. Every key sought slows
+    # JSON down, so those after a bar are sought only if the first record has them.
     columns: Mapping[str, str]
     # A file is this sensor's if it has all the fields of any one of these groups.
     signs: tuple[str, ...]
@@ -49,9 +50,17 @@ class Sensor:
         found: dict[str, str] = {}
         for name, spellings in self.columns.items():
             for spelling in (plain_name(each).replace("_", "") for each in spellings.split()):
-                if spelling in squeezed:
+                if spelling and spelling in squeezed:
                     found.setdefault(name, squeezed[spelling])
         return found
+
+    def json_keys(self, first_record: Collection[str]) -> dict[str, list[str]]:
+        """The keys to look for in every record, as any record may leave out any key."""
+        keys = {}
+        for name, spellings in self.columns.items():
+            usual, _, rare = spellings.partition("|")
+            keys[name] = usual.split() + [key for key in rare.split() if key in first_record]
+        return keys
 
     def wrote(self, names: Collection[str], json: bool = False) -> bool:
         found, groups = self.find(names), self.signs + self.json_signs * json

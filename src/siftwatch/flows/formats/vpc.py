@@ -15,7 +15,7 @@ def _derive(rows: pl.DataFrame) -> pl.DataFrame:
     # A rejected connection never gets past its first packet.
     rejected = pl.when(pl.col("action") == "REJECT").then(SYN)
     return rows.with_columns(
-        src_flags=pl.coalesce(pl.col("src_flags").cast(pl.Int64, strict=False), rejected),
+        src_flags=pl.coalesce("src_flags", rejected),
         # Behind a NAT gateway or a load balancer, only these name the true ends.
         src_ip=pl.coalesce("packet_src_ip", "src_ip"),
         dst_ip=pl.coalesce("packet_dst_ip", "dst_ip"),
@@ -38,7 +38,6 @@ VPC = Sensor(
         "src_packets": "packets",
         "src_bytes": "bytes",
         "src_flags": "tcp-flags",
-        "interface": "interface-id",
         "action": "action",
         "status": "log-status",
     },
@@ -47,6 +46,7 @@ VPC = Sensor(
         "NODATA, an interval without traffic": pl.col("status") == "NODATA",
         "SKIPDATA, an interval whose records AWS lost": pl.col("status") == "SKIPDATA",
     },
+    numbers=("src_flags",),
     derive=_derive,
     extras=("action",),
     one_way=True,

@@ -54,12 +54,12 @@ def _whole_rows(lines: Lines, layout: Layout, ledger: Ledger, footer: bytes | No
     """The lines that have a cell for every column and something in them."""
     width = len(layout.names)
     separators = lines.count(ord(layout.separator))
-    lengths = np.diff(lines.ends, prepend=0)
     whole = separators == width - 1
-    ragged = ~whole & (lengths > 1)
-    harmless = re.compile(rb"[\s\x1a%s]*$" % re.escape(layout.separator.encode()))
-    for index in np.flatnonzero((ragged | whole) & (lengths <= 2 * separators + 8)):
-        if harmless.match(lines[index]):
+    ragged = ~whole & (lines.lengths > 1)
+    filler = b" \t\r\n\x1a" + layout.separator.encode()
+    short = np.flatnonzero((ragged | whole) & (lines.lengths <= 4 * separators + 8))
+    for index in short[np.isin(lines.first_bytes()[short], list(filler))]:
+        if not lines[index].strip(filler):
             whole[index] = ragged[index] = False
     if ragged.any():
         suspects = lines.where(ragged)

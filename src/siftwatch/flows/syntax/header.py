@@ -110,6 +110,8 @@ def _header(rows: list[Row], asked: str | None, sensors_only: bool) -> Layout | 
     """The first row that names a sensor's columns or a uid, or else the first that names any."""
     width = _usual_width(rows)
     for _, end, cells in rows:
+        if any(map(_NUMBER.fullmatch, cells)):
+            continue
         names = column_names(cells[: MOST_COLUMNS + 1])
         if sensor_of(names, asked) or ("uid" in names and len(names) == width and not sensors_only):
             return Layout("delimited", names=_padded(names, rows, width), header_lines=end)

@@ -7,16 +7,21 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from siftwatch.errors import SiftwatchError
 from siftwatch.flows.schema import LINE
 from siftwatch.flows.summary import Ledger
 from siftwatch.flows.syntax.lines import Lines
 
-_BROKEN = "not a JSON object"
+_BROKEN = "not a whole JSON record"
+_DECODER = json.JSONDecoder(parse_constant=int)  # Makes NaN an error, as it is to polars.
+_MOST_SEARCHES = 2_000
+_SHORTEST_RECORD = 20  # Bytes. Less cannot hold a time, let alone a flow.
 
 
 def parse_json(lines: Lines, wanted: dict[str, Any], ledger: Ledger) -> pl.DataFrame:
     """The wanted keys in their types, or as text in a block where some value does not fit."""
-    lines = lines.where(np.diff(lines.ends, prepend=0) > 1)
+    lines = lines.where(lines.lengths > 1)
+    lines = _keep(lines, lines.lengths >= _SHORTEST_RECORD, ledger)
     first = load_object(lines[0]) if len(lines) else None
     # Times come as numbers or as text, and text holds either.
     quoted = {key for key, value in (first or {}).items() if isinstance(value, str)}
@@ -30,17 +35,13 @@ def parse_json(lines: Lines, wanted: dict[str, Any], ledger: Ledger) -> pl.DataF
         rows = _parse(lines, text)
     if rows is None:
         good = np.array([load_object(lines[index]) is not None for index in range(len(lines))])
-        broken = [index for index in np.flatnonzero(~good) if lines[index].strip()]
-        if broken:
-            shown = lines[broken[0]].decode(errors="replace").strip()
-            ledger.skip(_BROKEN, len(broken), lines.numbers[broken[0]], shown)
-        rows = pl.concat(_by_halves(lines.where(good), text, ledger))
+        rows = _by_halves(_keep(lines, good, ledger), text, ledger)
     return rows
 
 
 def load_object(line: bytes) -> dict[str, Any] | None:
     try:
-        value = json.loads(line.decode(errors="replace"))
+        value = _DECODER.decode(line.decode(errors="replace"))
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
@@ -51,17 +52,28 @@ def keys_of(record: dict[str, Any]) -> Iterator[str]:
         yield from (f"{key}/{inner}" for inner in value) if isinstance(value, dict) else [key]
 
 
-def _by_halves(lines: Lines, types: dict[str, Any], ledger: Ledger) -> Iterator[pl.DataFrame]:
-    """Find the few lines that Python accepts and polars does not, such as those with NaN."""
-    rows = _parse(lines, types)
-    if rows is not None:
-        yield rows
-    elif len(lines) == 1:
-        ledger.skip(_BROKEN, 1, lines.numbers[0], lines[0].decode(errors="replace"))
-        yield from _by_halves(lines.between(0, 0), types, ledger)
-    else:
-        yield from _by_halves(lines.between(0, len(lines) // 2), types, ledger)
-        yield from _by_halves(lines.between(len(lines) // 2, len(lines)), types, ledger)
+def _keep(lines: Lines, good: np.ndarray, ledger: Ledger) -> Lines:
+    if broken := [index for index in np.flatnonzero(~good) if lines[index].strip()]:
+        shown = lines[broken[0]].decode(errors="replace").strip()
+        ledger.skip(_BROKEN, len(broken), lines.numbers[broken[0]], shown)
+    return lines.where(good)
+
+
+def _by_halves(lines: Lines, types: dict[str, Any], ledger: Ledger) -> pl.DataFrame:
+    """Search out the few lines that Python accepts and polars does not, such as one with 1e999."""
+    frames, untried = [pl.DataFrame(schema=types | {LINE: pl.Int64})], [lines]
+    for _ in range(_MOST_SEARCHES):
+        lines = untried.pop()
+        if (rows := _parse(lines, types)) is not None:
+            frames.append(rows)
+        elif len(lines) == 1:
+            ledger.skip(_BROKEN, 1, lines.numbers[0], lines[0].decode(errors="replace"))
+        else:
+            half = len(lines) // 2
+            untried += [lines.between(half, len(lines)), lines.between(0, half)]
+        if not untried:
+            return pl.concat(frames)
+    raise SiftwatchError(f"{ledger.name}, line {lines.numbers[0]}: too much malformed JSON.")
 
 
 def _parse(lines: Lines, types: dict[str, Any]) -> pl.DataFrame | None:

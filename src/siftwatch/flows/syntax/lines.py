@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from siftwatch.errors import SiftwatchError
 
 LONGEST_LINE = 4 << 20
 BLOCK_BYTES = 16 << 20
-_MOST_LINES = 500_000  # In one block, so that a file of tiny lines needs no more memory.
+_MOST_LINES = 250_000  # In one block, so that a file of tiny lines needs no more memory.
 _SLICE = 1 << 18  # Bytes compared at once; the masks then stay in the processor's cache.
 
 
@@ -66,9 +67,10 @@ class Lines:
     def of(cls, data: bytes, first: int, name: str) -> "Lines":
         found = [np.flatnonzero(piece == 10) + (at + 1) for at, piece in _slices(data)]
         ends = np.concatenate([np.empty(0, np.int64), *found])
-        if (long := np.diff(ends, prepend=0) > LONGEST_LINE).any():
+        lines = cls(data, ends, np.arange(first, first + len(ends)))
+        if (long := lines.lengths > LONGEST_LINE).any():
             raise too_long(name, first + int(long.argmax()))
-        return cls(data, ends, np.arange(first, first + len(ends)))
+        return lines
 
     def __len__(self) -> int:
         return len(self.ends)
@@ -76,12 +78,12 @@ class Lines:
     def __getitem__(self, index: int | np.integer) -> bytes:
         return self.data[self.ends[index - 1] if index else 0 : self.ends[index]]
 
-    @property
-    def starts(self) -> np.ndarray:
-        return np.concatenate([[0], self.ends])[:-1]
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.ends, prepend=0)
 
     def first_bytes(self) -> np.ndarray:
-        return np.frombuffer(self.data, np.uint8)[self.starts]
+        return np.frombuffer(self.data, np.uint8)[self.ends - self.lengths]
 
     def count(self, byte: int) -> np.ndarray:
         """How often a byte occurs in each line, by population counts of a bit mask."""
@@ -103,7 +105,7 @@ class Lines:
         bounds = np.concatenate([[0], self.ends])[edges].reshape(-1, 2).tolist()
         view = memoryview(self.data)
         data = b"".join(view[start:end] for start, end in bounds)
-        return Lines(data, np.cumsum(np.diff(self.ends, prepend=0)[keep]), self.numbers[keep])
+        return Lines(data, np.cumsum(self.lengths[keep]), self.numbers[keep])
 
     def between(self, start: int, stop: int) -> "Lines":
         if (start, stop) == (0, len(self)):

@@ -90,7 +90,7 @@ def _pcap(read: Read, order: str, ticks: int) -> Iterator[Packet]:
     link = struct.unpack(order + "16xI", _take(read, 20))[0] & 0xFFFF
     while header := read(16):
         seconds, fraction, kept, length = struct.unpack(order + "4I", _take(read, 16, header))
-        if kept > min(length, _LARGEST_PACKET):
+        if not length or kept > min(length, _LARGEST_PACKET):
             raise _Damaged
         yield link, seconds * 10**6 + fraction * 10**6 // ticks, _take(read, kept), length
 

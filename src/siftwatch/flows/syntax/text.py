@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from siftwatch.errors import SiftwatchError
 from siftwatch.flows.formats import FORMATS
 from siftwatch.flows.spreadsheet import as_typed
 from siftwatch.flows.summary import Ledger, ReadSummary
@@ -15,11 +16,15 @@ from siftwatch.flows.syntax import zeek_header
 from siftwatch.flows.syntax.delimited import parse_delimited
 from siftwatch.flows.syntax.json_lines import parse_json
 from siftwatch.flows.syntax.layout import Layout
-from siftwatch.flows.syntax.lines import LONGEST_LINE, Lines, count_lines, in_portions, too_long
+from siftwatch.flows.syntax.lines import LONGEST_LINE, Lines, count_lines, too_long
 
 # Gives the columns to parse under a header, with the types they should have.
 Wanted = Callable[[Layout], dict[str, Any]]
 Section = tuple[Layout, pl.DataFrame]
+
+# Junk costs more to count than records do to read, and each change of header more still.
+_FREE_LINES, _LINES_A_RECORD = 1_000_000, 100
+_FREE_HEADERS, _RECORDS_A_HEADER = 1_000, 1_000
 
 
 class TextRecords:
@@ -27,6 +32,7 @@ class TextRecords:
 
     def __init__(self, layout: Layout, wanted: Wanted, name: str, line: int = 1) -> None:
         self.layout, self.line, self.unfinished = layout, line, b""
+        self._first_line, self._records, self._headers = line, 0, 0
         self._wanted, self._ledger = wanted, Ledger(name, ReadSummary())
         self._footer = getattr(FORMATS[layout.format], "footer", None)
 
@@ -38,18 +44,18 @@ class TextRecords:
         self._ledger = Ledger(self._ledger.name, ReadSummary())
         if block and not block.endswith(b"\n"):
             block = self._ended(block)
-        sections: list[Section] = []
-        portions = list(in_portions(block))
-        for portion in portions:
-            last = final and portion is portions[-1]
-            data, self.unfinished = self.unfinished + portion, b""
-            if self.layout.syntax == "zeek":
-                sections += self._zeek(data)
-            elif self.layout.is_json:
-                lines, wanted = self._objects(data, last), self._wanted(self.layout)
-                sections.append((self.layout, parse_json(lines, wanted, self._ledger)))
-            else:
-                sections.append((self.layout, self._table(data, self._wanted(self.layout), last)))
+        data, self.unfinished = self.unfinished + block, b""
+        if self.layout.syntax == "zeek":
+            sections = list(self._zeek(data))
+        else:
+            rows = self._json(data, final) if self.layout.is_json else self._table(data, final)
+            sections = [(self.layout, rows)]
+        self._records += sum(len(rows) for _, rows in sections)
+        if self.line - self._first_line > _FREE_LINES + _LINES_A_RECORD * self._records:
+            name = self._ledger.name
+            raise SiftwatchError(
+                f"{name}: hardly any of its lines up to {self.line:,} is a record."
+            )
         return sections, self._ledger.summary
 
     def _ended(self, line: bytes) -> bytes:
@@ -73,12 +79,15 @@ class TextRecords:
 
     def _zeek(self, data: bytes) -> Iterator[Section]:
         for layout, lines in zeek_header.sections(self._lines(data), self.layout):
+            self._headers += layout != self.layout
             self.layout = layout
-            if not len(lines):
+            if self._headers > _FREE_HEADERS + self._records / _RECORDS_A_HEADER:
+                raise SiftwatchError(f"{self._ledger.name}: its header changes every few lines.")
+            if not (count := int(np.count_nonzero(lines.lengths > len(b"\r\n")))):
                 continue
             if not zeek_header.is_conn_log(layout):
-                if rows := int(np.count_nonzero(np.diff(lines.ends, prepend=0) > 2)):
-                    self._ledger.skip("not under a conn log's header", rows, lines.numbers[0])
+                self._ledger.skip("not under a conn log's header", count, lines.numbers[0])
+                self._records += count
                 continue
             if len(layout.separator.encode()) > 1 or layout.separator in "\r\n":
                 lines = self._rewritten(lines, lines.data.replace(layout.separator.encode(), b"\t"))
@@ -91,15 +100,17 @@ class TextRecords:
     def _rewritten(self, lines: Lines, data: bytes) -> Lines:
         return replace(Lines.of(data, 0, self._ledger.name), numbers=lines.numbers)
 
-    def _objects(self, data: bytes, final: bool) -> Lines:
+    def _json(self, data: bytes, final: bool) -> pl.DataFrame:
         if self.layout.syntax == "json-lines":
-            return self._lines(data)
-        from siftwatch.flows.syntax.unfold import flatten  # Loads numba.
+            lines = self._lines(data)
+        else:
+            from siftwatch.flows.syntax.unfold import flatten  # Loads numba.
 
-        return self._unfolded(data, flatten(np.frombuffer(data, np.uint8), final))
+            lines = self._unfolded(data, flatten(np.frombuffer(data, np.uint8), final))
+        return parse_json(lines, self._wanted(self.layout), self._ledger)
 
-    def _table(self, data: bytes, columns: dict[str, Any], final: bool) -> pl.DataFrame:
-        layout = self.layout
+    def _table(self, data: bytes, final: bool) -> pl.DataFrame:
+        layout, columns = self.layout, self._wanted(self.layout)
         while data and self.line <= layout.header_lines:
             data, self.line = data.partition(b"\n")[2], self.line + 1
         if b'"' in data:
@@ -115,9 +126,9 @@ class TextRecords:
             lines = self._rewritten(lines, re.sub(rb"(?m)^ +| +(?= |\r?$)", b"", lines.data))
         rows = parse_delimited(lines, layout, columns, self._ledger, self._footer)
         words = pl.selectors.string()
-        if b"\x1e" in lines.data:
-            rows = rows.with_columns(words.str.replace_all("\x1e", "\n", literal=True))
-        marks = (b"'", b" ", b"\t", b"\xc2", b"\x1e")
+        if b'"' in data and (b"\x1e" in lines.data or b"\x1d" in lines.data):
+            rows = rows.with_columns(words.str.replace_many(["\x1e", "\x1d"], ["\n", "\r"]))
+        marks = (b"'", b" ", b"\t", b"\xc2", b"\x1e", b"\x1d")
         if any(mark in lines.data for mark in marks if mark != layout.separator.encode()):
             untidy = rows.select(words.str.contains(r"^['\s]|\s$").any())
             rows = rows.with_columns(
@@ -130,7 +141,7 @@ class TextRecords:
     ) -> Lines:
         text, ends, origins, used = result
         lines = Lines(text.tobytes(), ends, origins + self.line)
-        if (long := np.diff(ends, prepend=0) > LONGEST_LINE).any():
+        if (long := lines.lengths > LONGEST_LINE).any():
             raise too_long(self._ledger.name, lines.numbers[long.argmax()])
         self.unfinished = data[used:]
         self.line += count_lines(data) - count_lines(self.unfinished)

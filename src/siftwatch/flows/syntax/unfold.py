@@ -8,7 +8,8 @@ import numpy as np
 
 from siftwatch.jit import kernel
 
-CELL_END, LINE_BREAK = 0x1F, 0x1E  # Stand for a separator, and for a line end inside a cell.
+# ASCII's own separators stand for the end of a cell, and for line ends inside one.
+CELL_END, INNER_NEWLINE, INNER_RETURN = b"\x1f\x1e\x1d"
 _NEWLINE, _RETURN, _SPACE, _QUOTE, _COMMA, _BACKSLASH = b'\n\r ",\\'
 _OPEN, _CLOSE, _OPEN_LIST, _CLOSE_LIST = b"{}[]"
 
@@ -32,8 +33,10 @@ def unquote(text: np.ndarray, separator: int, lines: int, final: bool) -> Unfold
             if 0 <= closing < len(text):
                 i = opening + 1
                 while i < closing:
-                    line += text[i] == _NEWLINE
-                    out[size] = LINE_BREAK if text[i] == _NEWLINE else text[i]
+                    out[size] = INNER_RETURN if text[i] == _RETURN else text[i]
+                    if text[i] == _NEWLINE:
+                        out[size] = INNER_NEWLINE
+                        line += 1
                     size += 1
                     i += 2 if text[i] == _QUOTE else 1
                 i = after

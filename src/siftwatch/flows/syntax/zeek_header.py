@@ -12,6 +12,7 @@ from siftwatch.flows.syntax.lines import Lines
 
 START = Layout("zeek", "zeek", separator="\t", nulls=["-", "(empty)"])
 SPACED = "   "
+_DIRECTIVE = re.compile(rb"#(separator|unset_field|empty_field|path|fields)([^\w\r\n][^\r\n]*)")
 
 
 def is_conn_log(layout: Layout) -> bool:
@@ -35,11 +36,10 @@ def sections(lines: Lines, layout: Layout) -> Iterator[tuple[Layout, Lines]]:
 
 def obey(layout: Layout, line: bytes) -> Layout:
     """The layout after one line of a header."""
-    text = line.decode(errors="replace").rstrip("\r\n")
-    found = re.fullmatch(r"#(separator|unset_field|empty_field|path|fields)([^\w].*)", text)
+    found = _DIRECTIVE.match(line)
     if not found:
         return layout
-    directive, rest = found.groups()
+    directive, rest = (part.decode(errors="replace") for part in found.groups())
     if directive == "separator":
         separator = re.sub(r"\\x([0-7][0-9a-fA-F])", lambda m: chr(int(m[1], 16)), rest[1:])
         return replace(START, separator=separator or "\t", names=layout.names)

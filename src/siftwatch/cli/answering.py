@@ -1,11 +1,13 @@
 """`review`, `ask`, `answer` and `undo`: the analyst's loop."""
 
+import os
 from dataclasses import asdict
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
+from siftwatch import progress
 from siftwatch.cli.common import (
     DEFAULT_WORKSPACE,
     JsonOption,
@@ -34,11 +36,40 @@ class Verdict(StrEnum):
 @app.command()
 def review(
     workspace: WorkspaceOption = DEFAULT_WORKSPACE,
+    port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, metavar="N", help="[default: 8723, or else any free one]"),
+    ] = None,
+    no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the URL.")] = False,
     terminal: Annotated[bool, typer.Option("--terminal", help="Stay in the terminal.")] = False,
     second_look: SecondLookOption = False,
+    host: Annotated[
+        str,
+        typer.Option(metavar="ADDRESS", help="Listen here. Others can then reach the page."),
+    ] = "127.0.0.1",
+    allow_host: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Another name that the page goes by, as a proxy's."),
+    ] = None,
 ) -> None:
-    """Answer questions."""
-    review_in_terminal(Workspace.open(workspace), second_look)
+    """Answer questions in a browser. Prints the page's URL."""
+    opened = Workspace.open(workspace)
+    if terminal:
+        review_in_terminal(opened, second_look)
+        return
+    from siftwatch.web.server import Server
+
+    progress.show(False)  # the page says what is going on
+    server = Server(opened, host, port, allow_host or (), second_look)
+    show(server.url)
+    if not server.private:
+        say("Warning: this is plain HTTP. Whoever can see the network can read the token.")
+    say("The page is at that address. Press Ctrl-C to stop.")
+    if not no_browser:
+        server.open_browser()
+    server.run()
+    say("Stopped. Every answer is saved.")
+    os._exit(0)  # a training still under way is not worth waiting for
 
 
 @app.command()

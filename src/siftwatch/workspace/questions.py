@@ -1,6 +1,7 @@
 """Questions that have been put to someone, so that answers can name them."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -54,3 +55,22 @@ class Questions:
             "AND row NOT IN (SELECT row FROM verdicts)",
             *(asker, iso(datetime.now(UTC) - LEASE)),
         )
+
+    def hold_only(self, asker: str, rows: Collection[int]) -> None:
+        """Renew this asker's hold on these flows, and let others have the rest."""
+        with self._db.writing() as connection:
+            connection.execute("UPDATE questions SET at = '' WHERE asker = ?", (asker,))
+            connection.executemany(
+                "UPDATE questions SET asker = ?, at = ? WHERE row = ?",
+                [(asker, now(), row) for row in rows],
+            )
+
+    def release(self, prefix: str) -> None:
+        """End the holds of every asker whose name starts so."""
+        with self._db.writing() as connection:
+            connection.execute("UPDATE questions SET at = '' WHERE instr(asker, ?) = 1", (prefix,))
+
+    def id_of(self, row: int) -> str | None:
+        """The question about this flow, if it was ever asked."""
+        number = self._db.value("SELECT id FROM questions WHERE row = ?", row)
+        return None if number is None else f"q{number}"

@@ -1,0 +1,32 @@
+"""What the API's calls take and give, where the workspace has no type for it."""
+
+from typing import Annotated, Literal
+
+from fastapi import Path, Query
+from pydantic import BaseModel, ConfigDict, Field
+
+from siftwatch.workspace.answers import LONGEST_FAMILY, LONGEST_NOTE
+
+LARGEST_NUMBER = 2**53
+Number = Annotated[int, Path(ge=-LARGEST_NUMBER, le=LARGEST_NUMBER)]
+Offset = Annotated[int, Query(ge=0, le=2**31)]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Name = Annotated[str, Field(max_length=LONGEST_FAMILY)]
+Text = Annotated[str, Field(max_length=LONGEST_NOTE)]
+
+
+class Signed(BaseModel):
+    # A misspelt field must not pass for an answer with no family, or a search with no filter.
+    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
+
+    who: Name | None = None
+
+
+class Answering(Signed):
+    verdict: Literal["benign", "attack", "skip"]
+    family: Name | None = None
+    note: Text | None = None
+
+
+class Done(BaseModel):
+    action: int

@@ -1,0 +1,94 @@
+"""What the views share: the workspace, the work done in the background, and the templates."""
+
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Annotated, Any
+from urllib.parse import urlencode
+
+from fastapi import Depends, Request
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from siftwatch.progress import inert
+from siftwatch.web import charts, wording
+from siftwatch.web.desk import Desk
+from siftwatch.workspace import Workspace
+from siftwatch.workspace.answers import LONGEST_FAMILY, LONGEST_NOTE, analyst
+from siftwatch.workspace.dossier import Dossiers
+from siftwatch.workspace.history import History
+from siftwatch.workspace.inbox import Inbox
+
+PAGE_SIZE = 50
+
+
+class Site:
+    def __init__(self, workspace: Workspace, token: str) -> None:
+        self.workspace = workspace
+        self.history = History(workspace)
+        self.inbox = Inbox(workspace)
+        self.desk = Desk(workspace)
+        self.static = f"/static/{token}"
+        self._token = token
+        self._judge = ThreadPoolExecutor(1, "judging")
+        self._judging: Future[Any] | None = None
+        self._lock = threading.Lock()
+        self._templates = Environment(
+            loader=PackageLoader(__package__),
+            autoescape=True,
+            undefined=StrictUndefined,
+            finalize=_as_text,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            auto_reload=False,
+        )
+        self._templates.filters |= wording.FILTERS
+        self._templates.globals |= {
+            "charts": charts,
+            "link": self.link,
+            "static": self.static,
+            "token": token,
+            "analyst": analyst(),
+            "workspace_name": workspace.path.resolve().name,
+            "page_size": PAGE_SIZE,
+            "longest_family": LONGEST_FAMILY,
+            "longest_note": LONGEST_NOTE,
+        }
+
+    @property
+    def dossiers(self) -> Dossiers:
+        return Dossiers(self.workspace, self.desk.survey)
+
+    def judging(self) -> bool:
+        """Whether the alerts are behind the detector. If so, they catch up in the background."""
+        with self._lock:
+            if self._judging and self._judging.done():
+                finished, self._judging = self._judging, None
+                finished.result()
+            if not self._judging and self.inbox.stale:
+                self._judging = self._judge.submit(self.inbox.refresh)
+            return self._judging is not None
+
+    def link(self, path: str, **query: Any) -> str:
+        given = {name: value for name, value in query.items() if value not in (None, "")}
+        return f"{path}?{urlencode(given | {'token': self._token})}"
+
+    def page(self, request: Request, name: str, code: int = 200, **values: Any) -> HTMLResponse:
+        """A whole page, or only its changing part when the page's own script is asking."""
+        layout = "part.html" if "siftwatch-tab" in request.headers else "page.html"
+        return HTMLResponse(self._templates.get_template(name).render(values, layout=layout), code)
+
+    def close(self) -> None:
+        self._judge.shutdown(wait=False, cancel_futures=True)
+        self.desk.close()
+
+
+async def _site(request: Request) -> Site:
+    return request.app.state.site
+
+
+Here = Annotated[Site, Depends(_site)]
+
+
+def _as_text(value: object) -> object:
+    """Escaping stops markup. This stops characters that reorder or hide the text around them."""
+    return inert(value) if type(value) is str and not value.isprintable() else value

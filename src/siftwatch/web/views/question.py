@@ -1,0 +1,107 @@
+"""The question in hand, and the evidence on any one flow."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Request, Response
+from pydantic import Field
+
+from siftwatch.web.bodies import Answering, Done, Limit, Number, Offset, Signed
+from siftwatch.web.desk import Mode
+from siftwatch.web.site import PAGE_SIZE, Here
+from siftwatch.workspace import Question
+from siftwatch.workspace.activity import Activity, activity
+from siftwatch.workspace.search import answer_flow
+
+pages, api = APIRouter(), APIRouter()
+Tab = Annotated[str | None, Header(alias="Siftwatch-Tab", pattern="^[0-9a-z]{1,32}$")]
+_PATIENCE = 1.0  # seconds that a request waits for training before the page says so
+
+
+class Asking(Signed):
+    n: int = Field(10, ge=1, le=1000)
+
+
+@pages.get("/")
+def question_page(
+    request: Request, site: Here, tab: Tab = None, mode: Mode = "questions"
+) -> Response:
+    try:
+        question = site.desk.current(tab, mode, _PATIENCE) if tab else None
+    except TimeoutError:
+        tab = None
+    if not tab:
+        return site.page(request, "learning.html", first=not site.desk.first_training.done())
+    if not question:
+        return site.page(request, "finished.html", mode=mode, skipped=site.workspace.log.skipped())
+    dossier = site.dossiers.dossier(question.row)
+    return site.page(request, "question.html", question=question, dossier=dossier, mode=mode)
+
+
+@pages.post("/leave", status_code=204)
+def leave(site: Here, tab: Tab = None) -> None:
+    site.desk.leave(tab or "")
+
+
+@pages.get("/flows/{row}")
+def flow_page(request: Request, site: Here, row: Number) -> Response:
+    learning = not site.desk.first_training.done()
+    return site.page(request, "flow.html", dossier=site.dossiers.dossier(row), learning=learning)
+
+
+@pages.get("/flows/{row}/alike")
+def alike_page(request: Request, site: Here, row: Number, offset: Offset = 0) -> Response:
+    if not site.desk.first_training.done():
+        return site.page(request, "learning.html", first=True)
+    alike, members = site.dossiers.alike(row, PAGE_SIZE, offset)
+    return site.page(request, "alike.html", row=row, alike=alike, members=members, offset=offset)
+
+
+@pages.get("/flows/{row}/activity")
+def activity_part(request: Request, site: Here, row: Number) -> Response:
+    return site.page(request, "activity.html", activity=host_activity(site, row))
+
+
+@api.post("/questions")
+def ask(site: Here, body: Asking) -> list[Question]:
+    """The questions most worth answering. Each `who` gets different ones."""
+    return site.workspace.ask(body.n, asker=body.who)
+
+
+@api.post("/second-looks")
+def second_looks(site: Here, body: Signed) -> list[Question]:
+    """Answered flows whose answer contradicts those on similar flows."""
+    return site.workspace.second_looks(asker=body.who)
+
+
+@api.post("/questions/{question}/answer")
+def answer(site: Here, question: str, body: Answering) -> Done:
+    """Answer a question. The answer is on disk when the reply comes."""
+    return Done(action=site.workspace.answer(question, **dict(body)))
+
+
+@api.get("/flows/{row}")
+def dossier(site: Here, row: Number) -> dict[str, Any]:
+    """A stored flow, its answer, and the evidence on it."""
+    site.desk.first_training.result()
+    found = site.dossiers.dossier(row)
+    return vars(found) | {"standouts": [standout._asdict() for standout in found.standouts]}
+
+
+@api.get("/flows/{row}/alike")
+def alike(site: Here, row: Number, limit: Limit = PAGE_SIZE, offset: Offset = 0) -> dict[str, Any]:
+    """The flows that a question about this one stands for."""
+    site.desk.first_training.result()
+    summary, members = site.dossiers.alike(row, limit, offset)
+    return {"alike": summary, "flows": members}
+
+
+@api.get("/flows/{row}/activity")
+def host_activity(site: Here, row: Number) -> Activity:
+    """What the host at the flow's home end was doing in the hours around it."""
+    return activity(site.workspace, site.dossiers.frame(row))
+
+
+@api.post("/flows/{row}/answer")
+def answer_one(site: Here, row: Number, body: Answering) -> Done:
+    """Answer any stored flow, or change its answer."""
+    return Done(action=answer_flow(site.workspace, row, **dict(body)))

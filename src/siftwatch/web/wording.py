@@ -1,0 +1,90 @@
+"""Values as the page spells them. Templates use these as filters."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+from siftwatch.alerts.alert import SEVERITIES, Alert, counted
+from siftwatch.features.norms import spell
+from siftwatch.flows import FLOW_SCHEMA
+
+Flow = dict[str, Any]
+_LONGEST_VALUE = 2000
+_LONGEST_BRIEF = 40
+_STATES = {
+    "S0": "no reply",
+    "S1": "never closed",
+    "SF": "completed",
+    "REJ": "rejected",
+    "S2": "closed by the source only",
+    "S3": "closed by the destination only",
+    "RSTO": "reset by the source",
+    "RSTR": "reset by the destination",
+    "RSTOS0": "no reply, then reset",
+    "RSTRH": "reset, opening not seen",
+    "SH": "no reply, then closed",
+    "SHR": "closed, opening not seen",
+    "OTH": "opening not seen",
+}
+
+
+def is_flow(flow: Flow) -> bool:
+    return FLOW_SCHEMA.keys() <= flow.keys()
+
+
+def bracketed(address: str) -> str:
+    """An address as it is written before a port."""
+    return f"[{address}]" if ":" in address else address
+
+
+def state(flow: Flow) -> str:
+    return _STATES.get(flow["state"], flow["state"] or "") if flow["proto"] != "icmp" else ""
+
+
+def moment(value: datetime | str | None, form: str = "%Y-%m-%d %H:%M:%S") -> str:
+    if isinstance(value, str):
+        value = datetime.fromisoformat(value)
+    return "" if value is None else value.astimezone(UTC).strftime(form)
+
+
+def cell(value: object, longest: int = _LONGEST_VALUE) -> str:
+    """A value of the source record, exact up to a length."""
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    text = "" if value is None else str(value)
+    return text if len(text) <= longest else f"{text[:longest]}…"
+
+
+def words(row: Flow, most: int = 4) -> list[str]:
+    """A table row's first few categories, which are the nearest thing it has to a name."""
+    named = (value for name, value in row.items() if isinstance(value, str) and name != "uid")
+    return [cell(value, _LONGEST_BRIEF) for value in named if value != "-"][:most]
+
+
+def figures(row: Flow, most: int = 4) -> list[str]:
+    numbers = ((name, value) for name, value in row.items() if isinstance(value, float) and value)
+    return [f"{cell(name, _LONGEST_BRIEF)} {spell(value)}" for name, value in numbers][:most]
+
+
+def in_common(flow: Flow, other: Flow) -> str:
+    if not is_flow(flow):
+        names = [name for name in flow if name != "uid"]
+        return f"{sum(flow[n] == other.get(n) for n in names)} of {len(names)} values the same"
+    titles = {"src_ip": "source", "dst_ip": "destination", "dst_port": "port"}
+    shared = [title for name, title in titles.items() if flow[name] == other[name]]
+    return f"same {', '.join(shared)}" if shared else "other hosts and port"
+
+
+def conditions(alert: Alert) -> dict[str, Any]:
+    """The narrowest suppression that hides this alert."""
+    lists: dict[str, list] = {"source": alert.sources, "target": alert.targets, "port": alert.ports}
+    return {"family": alert.family} | {k: only[0] for k, only in lists.items() if len(only) == 1}
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    "number": "{:,}".format,
+    "percent": lambda share: f"{100 * share:.3g}%",
+    "severity": SEVERITIES.get,
+    **{f.__name__: f for f in (bracketed, cell, counted, figures, in_common, is_flow)},
+    **{f.__name__: f for f in (conditions, moment, spell, state, words)},
+}

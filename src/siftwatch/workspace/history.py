@@ -1,0 +1,153 @@
+"""The log of actions as an analyst reads it: who said what, when, and whether it still stands."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from siftwatch.errors import SiftwatchError
+from siftwatch.labels import BENIGN
+from siftwatch.workspace.answers import Answer
+from siftwatch.workspace.search import required_label
+from siftwatch.workspace.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The answer in force on one flow."""
+
+    label: str
+    who: str
+    at: str
+    kind: str
+    note: str | None
+    action: int
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One action that gave answers or renamed a family."""
+
+    action: int
+    kind: str
+    who: str
+    at: str
+    note: str | None
+    detail: dict[str, Any]
+    undone: bool
+    flows: int  # that it answered or skipped
+    standing: int  # of those, how many have had no later answer
+    labels: list[str]  # under their present names while they stand; none for a skip
+    row: int | None  # its first flow
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    flows: int
+    found_after: int  # answering actions, the one that found it included
+    who: str
+    at: str
+
+
+class History:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._db = workspace.database
+
+    @property
+    def last_action(self) -> int:
+        return self._db.value("SELECT max(id) FROM actions") or 0
+
+    def entries(
+        self, limit: int = 50, before: int | None = None, label: str = "", who: str = ""
+    ) -> list[Entry]:
+        """Newest first. With a `label`, only actions that some flow still has it from."""
+        with self._db.reading():
+            actions = self._db.rows(
+                "SELECT *, EXISTS (SELECT 1 FROM actions u WHERE u.undoes = a.id) AS undone "
+                "FROM actions a WHERE (?1 IS NULL OR id < ?1) AND ?3 IN ('', who) "
+                "AND (kind = 'rename' OR EXISTS (SELECT 1 FROM answers WHERE action = a.id)) "
+                "AND (?2 = '' OR id IN (SELECT action FROM verdicts WHERE label = ?2)) "
+                "ORDER BY id DESC LIMIT ?4",
+                *(before, label, who, limit),
+            )
+            return [self._entry(action) for action in actions]
+
+    def verdicts(self, rows: Sequence[int]) -> dict[int, Verdict]:
+        """The answers in force on those of these flows that have one."""
+        found = self._db.rows(
+            "SELECT row, label, who, at, kind, note, action FROM verdicts "
+            "JOIN actions ON id = action WHERE row IN (SELECT value FROM json_each(?))",
+            json.dumps(list(rows)),
+        )
+        return {row: Verdict(*rest) for row, *rest in found}
+
+    def last_answered(self, rows: Sequence[int]) -> dict[int, int]:
+        """The latest standing action that answered or skipped each of these flows."""
+        found = self._db.rows(
+            "SELECT row, max(action) FROM answers CROSS JOIN standing_actions ON id = action "
+            "WHERE row IN (SELECT value FROM json_each(?)) GROUP BY row",
+            json.dumps(list(rows)),
+        )
+        return dict(map(tuple, found))
+
+    def families(self) -> list[Family]:
+        """In the order that they were found, which a new one does not disturb."""
+        found = self._db.rows(
+            "SELECT label, flows, (SELECT count(*) FROM standing_actions s WHERE s.id <= first "
+            "AND EXISTS (SELECT 1 FROM verdicts WHERE action = s.id)), who, at "
+            "FROM (SELECT label, count(*) AS flows, min(action) AS first FROM verdicts "
+            "WHERE label != ? GROUP BY label) JOIN actions ON id = first ORDER BY first, label",
+            BENIGN,
+        )
+        return [Family(*values) for values in found]
+
+    def analysts(self) -> dict[str, int]:
+        """How many actions that still answer some flow each analyst has made, most first."""
+        found = self._db.rows(
+            "SELECT who, count(*) FROM actions a WHERE EXISTS "
+            "(SELECT 1 FROM verdicts WHERE action = a.id) GROUP BY who ORDER BY 2 DESC, 1"
+        )
+        return dict(map(tuple, found))
+
+    def change(
+        self,
+        action: int,
+        verdict: str,
+        family: str | None = None,
+        *,
+        note: str | None = None,
+        who: str | None = None,
+    ) -> int:
+        """Give another answer to the flows that still have theirs from this bulk action."""
+        label = required_label(self._workspace, verdict, family)
+        with self._db.writing():
+            flows = self._db.rows(
+                "SELECT row, uid, ts FROM actions JOIN verdicts ON action = id "
+                "JOIN answers USING (row, action) WHERE id = ? AND kind = 'bulk'",
+                action,
+            )
+            if not flows:
+                raise SiftwatchError(f"Action {action} is not a bulk answer that still stands.")
+            detail = json.loads(self._db.value("SELECT detail FROM actions WHERE id = ?", action))
+            answers = [Answer(row, uid, ts, label) for row, uid, ts in flows]
+            return self._workspace.log.record("bulk", answers, who, note=note, **detail)
+
+    def _entry(self, action: Any) -> Entry:
+        number = action["id"]
+        flows, row = self._db.rows(
+            "SELECT count(*), min(row) FROM answers INDEXED BY answers_by_action WHERE action = ?",
+            number,
+        )[0]
+        standing = self._db.value("SELECT count(*) FROM verdicts WHERE action = ?", number)
+        # Only an import mixes labels; for the rest, one flow speaks for a million.
+        labels = self._db.column(
+            f"SELECT DISTINCT label FROM {'verdicts' if standing else 'answers'} "
+            "WHERE action = ? AND label IS NOT NULL LIMIT ?",
+            *(number, -1 if action["kind"] == "import" else 1),
+        )
+        return Entry(
+            *(number, action["kind"], action["who"], action["at"], action["note"]),
+            *(json.loads(action["detail"]), bool(action["undone"]), flows, standing, labels, row),
+        )

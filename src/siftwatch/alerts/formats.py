@@ -1,9 +1,12 @@
 """Alerts as other tools read them: Suricata EVE, Elastic Common Schema, and CSV."""
 
 import json
+import os
 import zlib
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import partial
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import polars as pl
@@ -36,6 +39,17 @@ class AlertWriter:
             text = "".join(json.dumps(_pruned(record)) + "\n" for record in records)
         self._stream.write(text.encode())
         self._stream.flush()
+
+
+def append_alerts(path: Path, form: str, alerts: Sequence[Alert]) -> None:
+    """Add alerts to a file, on disk. It is opened each time, so it can be rotated at will."""
+    with open(path, "a+b", opener=partial(os.open, mode=0o600)) as file:
+        size = file.seek(0, os.SEEK_END)
+        if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
+            file.write(b"\n")  # a line cut short by a crash must not spoil the next
+        AlertWriter(file, form, header=not size).write(alerts)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def to_eve(alert: Alert) -> dict[str, Any]:

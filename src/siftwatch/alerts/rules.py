@@ -2,7 +2,8 @@
 
 import ipaddress
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import cast
 
 from siftwatch.alerts.alert import Alert
 
@@ -19,6 +20,15 @@ class Rule:
     port: int | None = None  # the target's
     family: str | None = None
     expires: str | None = None
+
+    def __post_init__(self) -> None:
+        # Rules also arrive in model files.
+        if not all(isinstance(getattr(self, f.name), cast(type, f.type)) for f in fields(self)):
+            raise TypeError("a rule's field has the wrong type")
+        if not (0 < self.id < 2**32 and 0 <= (self.port or 0) <= 65535):
+            raise ValueError("a rule's id or port is out of range")
+        for network in filter(None, (self.address, self.source, self.target)):
+            ipaddress.ip_network(network)
 
     @property
     def scope(self) -> str:

@@ -1,5 +1,6 @@
 """Suppression of single flows, before grouping, so that a rule never hides more than it names."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from siftwatch.features.addresses import Addresses
 from siftwatch.features.norms import Norms
 
 
-def screen(judged: Judged, rules: Sequence[Rule]) -> tuple[Judged, Judged]:
+def _part(judged: Judged, rules: Sequence[Rule]) -> tuple[Judged, Judged]:
     """The suspects that no rule hides, and the others with the first rule's id as `_rule`."""
     suspects = judged.suspects
     hiders = np.zeros(suspects.height, np.uint64)
@@ -27,6 +28,22 @@ def screen(judged: Judged, rules: Sequence[Rule]) -> tuple[Judged, Judged]:
     hidden = suspects.with_columns(_rule=pl.Series(hiders)).filter(hiders > 0)
     shown = suspects.filter(hiders == 0) if hidden.height else suspects
     return judged._replace(suspects=shown), judged._replace(suspects=hidden)
+
+
+class Screen:
+    """Drops the suspects that the rules hide, and counts them."""
+
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self._rules = {rule.id: rule for rule in rules}
+        self.hidden: Counter[Rule] = Counter()
+
+    def shown(self, judged: Judged) -> Judged:
+        if not self._rules:
+            return judged
+        shown, hidden = _part(judged, list(self._rules.values()))
+        for rule_id, flows in hidden.suspects["_rule"].value_counts().iter_rows():
+            self.hidden[self._rules[rule_id]] += flows
+        return shown
 
 
 class Screened(NamedTuple):
@@ -47,7 +64,7 @@ class ScreenedIncidents:
         return {"shown": self._shown.state, "hidden": self._hidden.state}
 
     def update(self, judged: Judged, norms: Norms, rules: Sequence[Rule]) -> Screened:
-        shown, hidden = screen(judged, rules)
+        shown, hidden = _part(judged, rules)
         # Each rule gets incidents of its own, which it therefore covers whole.
         keys = pl.col("_source", "_target").xor(pl.col("_rule") * 0x9E3779B1)
         hidden = hidden._replace(suspects=hidden.suspects.with_columns(keys))

@@ -7,7 +7,18 @@ import sys
 import typer
 
 from siftwatch import progress
-from siftwatch.cli import answering, demo, detecting, reading, study, workspace
+from siftwatch.cli import (
+    answering,
+    auditing,
+    demo,
+    detecting,
+    models,
+    reading,
+    study,
+    suppressing,
+    watching,
+    workspace,
+)
 from siftwatch.cli.common import say
 from siftwatch.errors import SiftwatchError
 
@@ -20,7 +31,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (demo, workspace, answering, detecting, reading, study):
+for commands in (
+    demo,
+    workspace,
+    answering,
+    detecting,
+    watching,
+    auditing,
+    suppressing,
+    models,
+    reading,
+    study,
+):
     app.add_typer(commands.app)
 
 

@@ -3,16 +3,19 @@
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from siftwatch.cli.common import DEFAULT_WORKSPACE, SchedulerOption, WorkspaceOption, say
 from siftwatch.cli.reading import reads_files
-from siftwatch.cli.wording import show_alerts
+from siftwatch.cli.wording import hidden_lines, show_alerts, tally_line
 from siftwatch.files import replacing
 from siftwatch.flows.options import ReadOptions
 from siftwatch.workspace import Workspace
+
+if TYPE_CHECKING:
+    from siftwatch.monitor.supply import Supply
 
 app = typer.Typer()
 
@@ -28,7 +31,10 @@ FormOption = Annotated[
     Form | None,
     typer.Option("--format", help="[default: a table on a terminal, otherwise eve]"),
 ]
-OutOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the alerts here.")]
+ModelOption = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Use this file from `model export`, and no workspace."),
+]
 
 
 @app.command()
@@ -37,8 +43,9 @@ def detect(
     paths: Annotated[list[Path], typer.Argument(help="Logs, tables or folders; - is stdin.")],
     options: ReadOptions,
     workspace: WorkspaceOption = DEFAULT_WORKSPACE,
+    model: ModelOption = None,
     form: FormOption = None,
-    out: OutOption = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the alerts here.")] = None,
     scores: Annotated[
         Path | None, typer.Option(metavar="FILE.parquet", help="Write each flow's score here.")
     ] = None,
@@ -46,30 +53,41 @@ def detect(
 ) -> None:
     """Find attacks in logs, and group them into alerts."""
     form = choose_form(form, out)
-    spare_inputs(paths, out, scores)
-    opened = Workspace.open(workspace)
+    spare_inputs([*paths, *filter(None, [model])], out, scores)
+    supply = open_supply(workspace, model)
 
-    from siftwatch.alerts.alert import Alert, counted
+    from siftwatch.alerts.alert import Alert
     from siftwatch.alerts.formats import AlertWriter
+    from siftwatch.alerts.screening import Screen
     from siftwatch.monitor.batch import Judging, raise_alerts
     from siftwatch.monitor.cluster import ClusterJudging
 
-    detector = opened.detector
+    detector, screen = supply.detector, Screen(supply.rules())
     judging = (
         ClusterJudging(detector, paths, options, scheduler)
         if scheduler
         else Judging(detector, paths, options)
     )
-    if not detector.family_names:
-        say("No attack has been answered yet, so only unfamiliar traffic is reported.")
     alerts: list[Alert] = []
     with replacing(out or Path("-")) as stream:
         emit = alerts.extend if form == Form.table else AlertWriter(stream, form).write
-        tally = raise_alerts(detector, judging, emit, scores)
+        batches = ((uids, screen.shown(judged)) for uids, judged in judging)
+        tally = raise_alerts(detector, batches, emit, scores)
     if alerts:
         show_alerts(alerts)
-    say(*judging.summary.lines())
-    say(f"Flagged {tally.flagged:,} of {tally.flows:,} flows, in {counted(tally.alerts, 'alert')}.")
+    say(*judging.summary.lines(), *hidden_lines(screen.hidden), tally_line(tally))
+
+
+def open_supply(workspace: Path, model: Path | None) -> "Supply":
+    """The detector and the rules of a model file, or else of the workspace."""
+    source = model or Workspace.open(workspace)
+
+    from siftwatch.monitor.supply import FileSupply, WorkspaceSupply
+
+    supply = FileSupply(source) if isinstance(source, Path) else WorkspaceSupply(source)
+    if not supply.detector.family_names:
+        say("No attack has been answered yet, so only unfamiliar traffic is reported.")
+    return supply
 
 
 def choose_form(form: Form | None, out: Path | None) -> Form:

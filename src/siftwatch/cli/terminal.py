@@ -2,6 +2,7 @@
 
 import sys
 from collections import deque
+from collections.abc import Callable
 
 import typer
 
@@ -16,11 +17,23 @@ _BATCH = 10
 
 
 def review_in_terminal(workspace: Workspace, second_look: bool) -> None:
-    waiting = deque(workspace.second_looks() if second_look else [])
+    if second_look:
+        answer_in_terminal(workspace, workspace.second_looks())
+    else:
+        answer_in_terminal(workspace, [], lambda: workspace.ask(_BATCH))
+    status = workspace.status()
+    say(f"{status.answers:,} answers so far. {status.advice.reason}", "Next: siftwatch detect LOGS")
+
+
+def answer_in_terminal(
+    workspace: Workspace, questions: list[Question], more: Callable[[], list[Question]] = list
+) -> None:
+    """Put these questions, and then `more`, until they run out or the analyst quits."""
+    waiting = deque(questions)
     done: list[tuple[Question, int]] = []
     while True:
-        if not waiting and not second_look:
-            waiting.extend(workspace.ask(_BATCH))
+        if not waiting:
+            waiting.extend(more())
         if not waiting:
             say("There is nothing left to ask.")
             break
@@ -37,8 +50,6 @@ def review_in_terminal(workspace: Workspace, second_look: bool) -> None:
             say(f"Took back the answer to {question.id}.")
         else:
             say("Nothing to undo from this sitting.")
-    status = workspace.status()
-    say(f"{status.answers:,} answers so far. {status.advice.reason}", "Next: siftwatch detect LOGS")
 
 
 def _answer(workspace: Workspace, question: Question, verdict: str) -> int:

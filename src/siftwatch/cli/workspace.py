@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from siftwatch.alerts.alert import counted
 from siftwatch.cli.common import (
     DEFAULT_WORKSPACE,
     JsonOption,
@@ -15,6 +16,7 @@ from siftwatch.cli.common import (
     show_json,
 )
 from siftwatch.cli.reading import reads_files
+from siftwatch.cli.wording import estimate_lines, minute
 from siftwatch.flows.options import ReadOptions
 from siftwatch.learner.methods import METHODS
 from siftwatch.workspace import Workspace
@@ -61,6 +63,7 @@ def add(
     repeats = f"; {added.repeats:,} were there already" if added.repeats else ""
     say(*added.summary.lines())
     say(f"Added {added.flows:,} flows{repeats}. {workspace} now holds {status.flows:,}.")
+    _say_pruned(added.pruned)
     if first and status.home:
         say(f"Home networks: {', '.join(status.home)} (change them with `siftwatch settings`).")
     if first:
@@ -73,13 +76,25 @@ def settings(
     method: MethodOption = None,
     home: HomeOption = None,
     seed: SeedOption = None,
+    retention: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            metavar="DAYS",
+            help="Delete unanswered flows this much older than the newest; 0 keeps them all.",
+        ),
+    ] = None,
 ) -> None:
     """Show or change the workspace's settings. The answers are kept."""
     opened = Workspace.open(workspace)
-    opened.configure(method, _split(home), seed)
+    _say_pruned(opened.configure(method, _split(home), seed, retention))
     setting = opened.database.setting
-    show(f"method  {setting('method')}", f"seed    {setting('seed')}")
-    show(f"home    {', '.join(setting('home') or ['none'])}")
+    show(
+        f"method     {setting('method')}",
+        f"seed       {setting('seed')}",
+        f"home       {', '.join(setting('home') or ['none'])}",
+        f"retention  {counted(days, 'day') if (days := setting('retention')) else 'unlimited'}",
+    )
 
 
 @app.command()
@@ -89,15 +104,12 @@ def status(workspace: WorkspaceOption = DEFAULT_WORKSPACE, as_json: JsonOption =
     if as_json:
         show_json(asdict(now))
         return
-    span = (
-        f", {now.first[:16]} to {now.last[:16]} UTC".replace("T", " ", 2)
-        if now.first and now.last
-        else ""
-    )
+    span = f", {minute(now.first)} to {minute(now.last)} UTC" if now.first else ""
     families = ", ".join(f"{name} ({count:,})" for name, count in now.families.items())
     show(
         f"Flows     {now.flows:,}{span}",
-        f"Method    {now.method}, model version {now.model}",
+        f"Method    {now.method}, model version {now.model}"
+        + (f" (detecting with {now.pinned}, which is pinned)" if now.pinned else ""),
         f"Answers   {now.answers:,}: {now.benign:,} benign, {now.attacks:,} attack"
         + (f" (and {now.skipped:,} skipped)" if now.skipped else ""),
         f"Families  {families or 'none yet'}",
@@ -108,6 +120,10 @@ def status(workspace: WorkspaceOption = DEFAULT_WORKSPACE, as_json: JsonOption =
             f"Doubts    {now.second_looks} of the answers contradict those on similar flows: "
             "siftwatch review --terminal --second-look"
         )
+    _show_block("Audit", estimate_lines(now.estimates))
+    for watch in now.watches:
+        seen = f"{watch.state} as of {minute(watch.at)} UTC, {counted(watch.flows, 'flow')}"
+        _show_block("Watch", [f"{watch.log}: {seen}", *watch.warnings])
 
 
 @labels.command("import")
@@ -134,6 +150,15 @@ def export_labels(
 ) -> None:
     """Write the answers in force, with who gave each and when."""
     say(f"Exported {Workspace.open(workspace).export_labels(file):,} labels.")
+
+
+def _show_block(title: str, lines: list[str]) -> None:
+    show(*(f"{'' if place else title:<10}{line}" for place, line in enumerate(lines)))
+
+
+def _say_pruned(flows: int) -> None:
+    if flows:
+        say(f"Deleted {counted(flows, 'unanswered flow')} older than the retention setting.")
 
 
 def _split(values: list[str] | None) -> list[str] | None:

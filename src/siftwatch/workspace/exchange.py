@@ -12,6 +12,7 @@ from siftwatch.flows import ReadOptions, read_label_file, spreadsheet_safe
 from siftwatch.labels import BENIGN
 from siftwatch.workspace.answers import Answer, AnswerLog
 from siftwatch.workspace.database import Database
+from siftwatch.workspace.kept import KeptFlows
 from siftwatch.workspace.store import ROW, FlowStore
 
 _EXPORTED = ["uid", "ts", "label", "who", "when", "kind", "note"]
@@ -33,7 +34,11 @@ def import_labels(database: Database, path: str | PathLike[str], options: ReadOp
     identity = [name for name in ("uid", "ts") if name in flows.collect_schema()]
     keys = [name for name in identity if name in labels.columns]
     labels = labels.drop_nulls("label").unique(keys, keep="last").select(*keys, "label")
+    if KeptFlows(database).edition:
+        flows = pl.concat([flows, KeptFlows(database).read().lazy()], how="diagonal_relaxed")
     found = flows.select(ROW, *identity).join(labels.lazy(), on=keys).collect().sort(ROW)
+    # A flow that was both watched and added is still one flow.
+    found = found.unique(identity, keep="last", maintain_order=True)
     matched = found.filter(pl.len().over(keys) == 1)
     if not matched.height:
         raise SiftwatchError(

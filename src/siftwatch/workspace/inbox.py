@@ -185,7 +185,7 @@ class Inbox:
         with self._db.reading():
             rules = [rule.id for rule in self._suppressions.active()]
             versions = self._workspace.log.version, self._workspace.models.in_use
-        return _json([versions, rules]).encode()
+            return _json([versions, rules, self._db.setting("retention")]).encode()
 
 
 def _json(value: Any) -> str:

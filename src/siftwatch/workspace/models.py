@@ -46,19 +46,24 @@ class ModelStore:
     def versions(self) -> list[Version]:
         """Those that are stored, oldest first."""
         rows = self._db.rows("SELECT * FROM models ORDER BY version")
-        return [Version(*row[:-1], json.loads(row["families"])) for row in rows]  # type: ignore[call-arg]
+        return [Version(**dict(row, families=json.loads(row["families"]))) for row in rows]
 
     def load(self, version: int) -> "Detector":
+        from siftwatch.learner.packing import unpack
+
         if version not in (stored.version for stored in self.versions()):
             raise SiftwatchError(
                 f"There is no model {version} in {self.folder.parent}. "
                 "`siftwatch model` lists the stored versions."
             )
-        return load_model(self.path(version))
+        return unpack(read_model(self.path(version)), str(self.path(version)))
 
     def save(self, version: int, detector: "Detector", answers: int) -> None:
+        from siftwatch.learner.packing import pack
+
         self.folder.mkdir(mode=0o700, exist_ok=True)
-        save_model(detector, self.path(version))
+        with replacing(self.path(version)) as file:
+            file.write(pack(detector))
         sync_folder(self.folder)
         with self._db.writing():
             self._db.rows(
@@ -84,29 +89,20 @@ class ModelStore:
             self._db.store_settings({"pinned": version})
             self._log.act("unpin" if version is None else "pin", who, teaches=False, model=version)
 
-    def roll_back(self, who: str | None = None) -> int:
-        """Pin the stored version before the one in use, and return it."""
-        earlier = self._db.value("SELECT max(version) FROM models WHERE version < ?", self.in_use)
+    def before(self, version: int) -> int:
+        """The stored version that came last before this one."""
+        earlier = self._db.value("SELECT max(version) FROM models WHERE version < ?", version)
         if earlier is None:
-            raise SiftwatchError(f"No model before version {self.in_use} is stored.")
-        self.pin(earlier, who)
+            raise SiftwatchError(f"No model before version {version} is stored.")
         return earlier
 
 
-def save_model(detector: "Detector", path: Path) -> None:
-    from siftwatch.learner.packing import pack
-
-    with replacing(path) as file:
-        file.write(pack(detector))
-
-
-def load_model(path: Path) -> "Detector":
-    from siftwatch.learner.packing import MOST_BYTES, unpack
+def read_model(path: Path) -> bytes:
+    from siftwatch.learner.packing import MOST_BYTES
 
     try:
         if path.stat().st_size > MOST_BYTES:
             raise SiftwatchError(f"{path}: not a siftwatch model: it is larger than 1 GB.")
-        packed = path.read_bytes()
+        return path.read_bytes()
     except OSError as error:
         raise SiftwatchError(f"{path}: cannot read this model: {error.strerror}.") from None
-    return unpack(packed, str(path))

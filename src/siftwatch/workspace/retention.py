@@ -26,6 +26,8 @@ def retained(database: Database) -> pl.Expr | None:
 
 def prune(workspace: "Workspace") -> int:
     """Apply the retention setting. Returns the number of flows deleted."""
+    if not workspace.database.setting("retention"):
+        return 0
     with workspace.lock("add"):
         return _prune_added(workspace) + prune_watched(workspace.database)
 

@@ -73,15 +73,20 @@ class Suppressions:
             stored = connection.execute("SELECT content FROM alerts")
             rule = [rule for rule in self.active() if rule.id == number]
             self.apply((Alert(**json.loads(content)) for (content,) in stored), rule)
-            return self.rules()[-1]
+            return self.get(number)
 
     def remove(self, rule_id: int, who: str | None = None) -> None:
         with self._db.writing() as connection:
-            if rule_id not in self._db.column("SELECT id FROM rules WHERE removed IS NULL"):
-                raise SiftwatchError(f"There is no rule {rule_id}. `siftwatch suppress` lists all.")
+            self.get(rule_id)
             action = self._log.act("unsuppress", who, teaches=False, rule=rule_id)
             connection.execute("UPDATE rules SET removed = ? WHERE id = ?", (action, rule_id))
             connection.execute("DELETE FROM hidden WHERE rule = ?", (rule_id,))
+
+    def get(self, rule_id: int) -> Suppression:
+        for standing in self.rules():
+            if standing.rule.id == rule_id:
+                return standing
+        raise SiftwatchError(f"There is no rule {rule_id}. `siftwatch suppress` lists them.")
 
     def active(self) -> list[Rule]:
         rows = self._db.rows(f"SELECT {', '.join(_FIELDS)} FROM active_rules ORDER BY id")

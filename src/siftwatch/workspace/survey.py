@@ -68,10 +68,9 @@ def survey(
         rows, judged = flows[ROW].to_numpy(), judge(detector, flows.drop(ROW))
         if is_flows(flows):
             minutes.append(by_minute(judged.starts, judged.scores > detector.model.threshold))
-        if settled is not None and len(settled):
+        if settled is not None:
             suspects = rows[judged.suspects["_position"].to_numpy()]
-            known = settled[np.searchsorted(settled, suspects).clip(max=len(settled) - 1)]
-            judged = judged._replace(suspects=judged.suspects.filter(known != suspects))
+            judged = judged._replace(suspects=judged.suspects.filter(~among(suspects, settled)))
         shown, hidden, members = incidents.update(judged, detector.norms, rules)
         found.shown += shown.opened
         found.hidden += hidden.opened
@@ -95,6 +94,10 @@ def survey_untriaged(workspace: "Workspace", rules: Sequence[Rule]) -> tuple[int
     benign = database.column("SELECT row FROM verdicts WHERE label = ? AND weight > 0", BENIGN)
     settled = np.sort(np.concatenate([np.array(benign, np.int64), *map(unpack_rows, triaged)]))
     return version, survey(database, detector, rules, settled)
+
+
+def among(rows: Rows, ordered: Rows) -> NDArray[np.bool_]:
+    return np.searchsorted(ordered, rows) < np.searchsorted(ordered, rows, side="right")
 
 
 def by_minute(starts: Rows, flagged: NDArray[np.bool_]) -> pl.DataFrame:

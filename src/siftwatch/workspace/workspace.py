@@ -17,16 +17,14 @@ from typing import TYPE_CHECKING, Any
 
 from siftwatch.errors import SiftwatchError
 from siftwatch.flows.options import ReadOptions
-from siftwatch.labels import BENIGN
-from siftwatch.learner.advice import Advice, advise
-from siftwatch.learner.methods import WITH_STOPPING_RULE, check_method
+from siftwatch.learner.methods import check_method
 from siftwatch.progress import task
 from siftwatch.workspace.answers import Answer, AnswerLog, analyst
 from siftwatch.workspace.audit import Audit, is_audit_question
 from siftwatch.workspace.database import Database
-from siftwatch.workspace.estimates import Estimates
 from siftwatch.workspace.models import ModelStore
 from siftwatch.workspace.questions import Question, Questions
+from siftwatch.workspace.status import Status, status_of
 
 if TYPE_CHECKING:
     from siftwatch.flows import ReadSummary
@@ -35,6 +33,7 @@ if TYPE_CHECKING:
     from siftwatch.workspace.training import Training
 
 Location = str | os.PathLike[str]
+_LONGEST_RETENTION = 36_500
 _SECOND_LOOK = "An earlier answer that contradicts the answers on similar flows."
 
 
@@ -43,25 +42,7 @@ class Added:
     flows: int
     repeats: int  # read, but in the workspace already
     summary: "ReadSummary"
-
-
-@dataclass(frozen=True)
-class Status:
-    flows: int
-    first: str | None
-    last: str | None
-    home: list[str] | None
-    method: str
-    model: int
-    answers: int
-    benign: int
-    attacks: int
-    skipped: int
-    families: dict[str, int]
-    second_looks: int  # as of the last `ask`
-    advice: Advice
-    pinned: int | None  # the version that detects, if it is not simply the latest
-    estimates: Estimates
+    pruned: int  # older flows deleted by the retention setting
 
 
 class Workspace:
@@ -111,14 +92,33 @@ class Workspace:
             raise
 
     def configure(
-        self, method: str | None = None, home: Iterable[str] | None = None, seed: int | None = None
-    ) -> None:
-        """Change settings. The answers stay, and teach the next detector."""
+        self,
+        method: str | None = None,
+        home: Iterable[str] | None = None,
+        seed: int | None = None,
+        retention: int | None = None,
+    ) -> int:
+        """Change settings. The answers stay, and teach the next detector.
+
+        `retention` is in days, and 0 lifts it. Returns the number of flows that it deleted.
+        """
+        if not 0 <= (retention or 0) <= _LONGEST_RETENTION:
+            raise SiftwatchError(f"Retention is from 0 to {_LONGEST_RETENTION:,} days.")
         given = _settings(method, home, seed)
         with self.database.writing():
             if changes := {k: v for k, v in given.items() if v != self.database.setting(k)}:
                 self.database.store_settings(changes)
                 self.log.act("settings", **changes)
+            if retention is not None:
+                self.database.store_settings({"retention": retention})
+                self.log.act("settings", teaches=False, retention=retention)
+        return self.prune() if retention else 0
+
+    def prune(self) -> int:
+        """Apply the retention setting, as `add` does. Returns the number of flows deleted."""
+        from siftwatch.workspace.retention import prune
+
+        return prune(self)
 
     def add(
         self,
@@ -141,7 +141,7 @@ class Workspace:
         with self.lock("add"):
             added = take_in(self.database, reader, paths, who)
             self.configure(**settings)
-        return Added(added, reader.summary.flows - added, reader.summary)
+        return Added(added, reader.summary.flows - added, reader.summary, self.prune())
 
     def ask(self, n: int = 10, *, asker: str | None = None) -> list[Question]:
         """Up to `n` questions, best first. Each asker gets different ones."""
@@ -197,26 +197,7 @@ class Workspace:
         return export_labels(self.database, path)
 
     def status(self) -> Status:
-        method = self.database.setting("method")
-        with self.database.reading():
-            flows, first, last = self.database.rows(
-                "SELECT coalesce(sum(flows), 0), min(first_ts), max(last_ts) FROM parts"
-            )[0]
-            families, outcomes = self.log.counts(), self.log.outcomes()
-        benign, attacks = families.pop(BENIGN, 0), sum(families.values())
-        doubts = json.loads(self.database.derived("doubts") or "[]")
-        advice = advise(outcomes)
-        if flows and method in WITH_STOPPING_RULE:
-            with self.trained() as training:
-                advice = training.learner.advice()
-        return Status(
-            *(flows, first, last, self.database.setting("home"), method, self.log.version),
-            *(benign + attacks, benign, attacks, len(self.log.skipped()), families),
-            sum(not self.log.looked_at_twice(row) for row in doubts),
-            advice,
-            self.models.pinned,
-            Audit(self).estimates(),
-        )
+        return status_of(self)
 
     @property
     def detector(self) -> "Detector":

@@ -1,0 +1,67 @@
+"""`audit`: measuring the detector on the user's own traffic."""
+
+from dataclasses import asdict
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from siftwatch.cli.common import (
+    DEFAULT_WORKSPACE,
+    JsonOption,
+    WorkspaceOption,
+    say,
+    show,
+    show_json,
+)
+from siftwatch.cli.terminal import answer_in_terminal
+from siftwatch.cli.wording import estimate_lines, question_lines
+from siftwatch.workspace import Workspace
+from siftwatch.workspace.audit import MOST_DRAWN, USUAL_SIZE, Audit
+
+app = typer.Typer()
+
+
+@app.command()
+def audit(
+    workspace: WorkspaceOption = DEFAULT_WORKSPACE,
+    n: Annotated[
+        int | None,
+        typer.Option(
+            "-n",
+            min=1,
+            max=MOST_DRAWN,
+            help=f"Draw this many more flows. [default: {USUAL_SIZE}, unless some are pending]",
+        ),
+    ] = None,
+    since: Annotated[
+        datetime | None, typer.Option(metavar="DATE", help="Draw from flows since then (UTC).")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="Makes the draw repeatable.")] = None,
+    terminal: Annotated[bool, typer.Option("--terminal", help="Answer them here.")] = False,
+    teach: Annotated[
+        bool, typer.Option("--teach", help="Let the audit's answers teach the next detector.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Draw a random sample to answer, from which `status` says how good the detector is."""
+    opened = Workspace.open(workspace)
+    auditing = Audit(opened)
+    if teach:
+        say(f"{auditing.teach():,} audit answers will teach the next detector.")
+        return
+    if n or since or not (questions := auditing.pending()):
+        questions = auditing.draw(n or USUAL_SIZE, since=since, seed=seed)
+    if as_json:
+        show_json([asdict(question) for question in questions])
+    elif terminal:
+        answer_in_terminal(opened, questions)
+        say(*estimate_lines(auditing.estimates()))
+    elif questions:
+        show(*(line for question in questions for line in (*question_lines(question), "")))
+        say(
+            f"{len(questions):,} to answer, in this order: with `siftwatch audit --terminal`, "
+            "on the review page, or with `siftwatch answer ID benign|attack|skip`."
+        )
+    else:
+        say("Every flow has been audited.")

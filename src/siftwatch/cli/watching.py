@@ -1,0 +1,91 @@
+"""`watch`: alerts from a growing log or a pipe."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from siftwatch.cli.common import DEFAULT_WORKSPACE, WorkspaceOption, say
+from siftwatch.cli.detecting import (
+    Form,
+    FormOption,
+    ModelOption,
+    choose_form,
+    open_supply,
+    spare_inputs,
+)
+from siftwatch.cli.reading import reads_files
+from siftwatch.cli.wording import show_notices, tally_line
+from siftwatch.errors import SiftwatchError
+from siftwatch.flows.options import ReadOptions
+
+if TYPE_CHECKING:
+    from siftwatch.alerts.alert import Alert
+
+app = typer.Typer()
+
+
+@app.command()
+@reads_files
+def watch(
+    path: Annotated[Path, typer.Argument(help="A Zeek or Suricata log; - is stdin.")],
+    options: ReadOptions,
+    workspace: WorkspaceOption = DEFAULT_WORKSPACE,
+    model: ModelOption = None,
+    form: FormOption = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Append alerts here.")] = None,
+    state: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="Keep the checkpoint here. "
+            "[default: in the workspace; with --model, ~/.local/state/siftwatch]",
+        ),
+    ] = None,
+    once: Annotated[bool, typer.Option("--once", help="Stop at the log's present end.")] = False,
+    from_start: Annotated[
+        bool, typer.Option("--from-start", help="Forget how far the log has been read.")
+    ] = False,
+    silence: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="Warn after this long without a flow.")
+    ] = 600,
+) -> None:
+    """Follow a log, and report each alert when it opens and when it ends."""
+    form = choose_form(form, out)
+    spare_inputs([path, *filter(None, [model])], out)
+    if once and str(path) != "-" and not path.exists():
+        raise SiftwatchError(f"{path}: no such file.")
+    signals: list[int] = []
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda number, _: signals.append(number))
+    supply = open_supply(workspace, model)
+
+    from siftwatch.monitor.live import Watch
+
+    home = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser()
+    state = state or (home / "siftwatch" if model else workspace / "watches")
+    watching = Watch(path, supply, _output(form, out), state, options, silence)
+    watching.run(lambda: bool(signals), once=once, from_start=from_start)
+    summary = watching.summary
+    if not signals and (summary.rows_skipped or summary.other_events) and str(path) == "-":
+        summary.require_flows("Standard input")
+    hidden = [f"Rules hid {watching.suppressed:,} flows."] if watching.suppressed else []
+    say(*summary.lines(), *hidden, tally_line(watching.tally))
+
+
+def _output(form: Form, out: Path | None) -> "Callable[[list[Alert]], None]":
+    from siftwatch.alerts.formats import AlertWriter, append_alerts
+
+    if form == Form.table:
+        return show_notices
+    if not out or str(out) == "-":
+        return AlertWriter(sys.stdout.buffer, form).write
+    if out.exists() and not out.is_file():
+        return AlertWriter(out.open("wb"), form).write
+    append_alerts(out, form, [])  # a file that cannot be written should fail now, not at 3 a.m.
+    return partial(append_alerts, out, form)

@@ -1,0 +1,77 @@
+"""All that a watch needs to carry on, in one file that is replaced whole."""
+
+import hashlib
+import io
+import json
+import os
+import time
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from filelock import FileLock, Timeout
+
+from siftwatch.errors import SiftwatchError
+from siftwatch.files import replacing
+
+FORMAT = 1
+_BYTES_A_SECOND = 200_000  # so a busy sensor's large state is saved rarely, and a small one at once
+_LONGEST_WAIT = 60
+
+
+class Checkpoint:
+    def __init__(self, folder: Path, log: Path) -> None:
+        self._log = log
+        name = hashlib.sha256(os.fsencode(log.parent.resolve() / log.name)).hexdigest()[:16]
+        self.path = folder / f"{name}.checkpoint"
+        self._soonest = self._latest = 0.0
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keeps a second watch of the same log away."""
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = FileLock(self.path.with_suffix(".lock"), mode=0o600)
+        try:
+            lock.acquire(timeout=2)  # a process that was just killed takes a moment to let go
+        except Timeout:
+            raise SiftwatchError(f"{self._log}: another siftwatch is watching it.") from None
+        try:
+            for draft in self.path.parent.glob(f".{self.path.name}.*"):
+                draft.unlink()
+            yield
+        finally:
+            lock.release()
+
+    def load(self) -> tuple[dict[str, Any], pl.DataFrame | None]:
+        """The saved state and the context's trail, both empty for a log never seen."""
+        if not self.path.exists():
+            return {}, None
+        try:
+            with zipfile.ZipFile(self.path) as archive:
+                state, trail = json.loads(archive.read("state.json")), archive.read("trail")
+            if state["format"] == FORMAT:
+                return state, pl.read_ipc(trail)
+        except (zipfile.BadZipFile, LookupError, ValueError, pl.exceptions.PolarsError):
+            pass
+        raise SiftwatchError(
+            f"{self.path}: this checkpoint is damaged, or from a newer siftwatch. "
+            f"Give --from-start to read {self._log} again."
+        )
+
+    def due(self, urgent: bool) -> bool:
+        return time.monotonic() >= (self._soonest if urgent else self._latest)
+
+    def save(self, state: dict[str, Any], trail: pl.DataFrame) -> None:
+        began, packed = time.monotonic(), io.BytesIO()
+        trail.write_ipc(packed, compression="lz4")
+        with replacing(self.path) as file:
+            with zipfile.ZipFile(file, "w") as archive:
+                archive.writestr("state.json", json.dumps({"format": FORMAT, **state}))
+                archive.writestr("trail", packed.getbuffer())
+            size = file.tell()
+        ended = time.monotonic()
+        self._soonest = ended + min(20 * (ended - began), _LONGEST_WAIT)
+        self._latest = max(self._soonest, ended + min(size / _BYTES_A_SECOND, _LONGEST_WAIT))

@@ -1,0 +1,84 @@
+"""Two ways in which a live detector can be quietly useless: drifted traffic, and none at all."""
+
+import time
+from collections import Counter
+
+import polars as pl
+
+from siftwatch.alerts.suspects import Judged
+from siftwatch.features.clock import SECOND, Clock
+from siftwatch.features.norms import Norms, spell
+from siftwatch.labels import UNFAMILIAR
+
+# Traffic is judged in spells of at least this long and this many flows, so a burst is no drift.
+SPELL = 3600 * SECOND
+LEAST_FLOWS = 1000
+MOST_UNFAMILIAR = 0.2
+MOST_OUTSIDE = 0.75  # where a tenth of the taught traffic lies
+# Counts of a host's recent flows rise and fall with the working day; a flow's own size does not.
+_STEADY = {
+    "duration": "duration",
+    "src_bytes": "data sent",
+    "dst_bytes": "data received",
+    "src_packets": "packets sent",
+    "dst_packets": "packets received",
+}
+
+
+class Drift:
+    """Compares the flows that are not flagged as attacks with those that taught the detector."""
+
+    def __init__(self) -> None:
+        self.warning: str | None = None
+        self._clock, self._began = Clock(), 0
+        self._counts: Counter[str] = Counter()
+
+    def observe(self, flows: pl.DataFrame, judged: Judged, threshold: float, norms: Norms) -> None:
+        ordinary = judged.scores <= threshold
+        self._counts["flows"] += int(ordinary.sum())
+        self._counts[UNFAMILIAR] += int((judged.suspects["_family"] == UNFAMILIAR).sum())
+        for name in _STEADY.keys() & norms.ranges.keys():
+            values, (low, _, high) = flows[name].to_numpy(), norms.ranges[name]
+            self._counts[name] += int((ordinary & ((values < low) | (values > high))).sum())
+        self._clock.advance(judged.starts)
+        if self._clock.elapsed - self._began >= SPELL:
+            self.conclude()
+
+    def conclude(self) -> None:
+        """End the spell, if it has flows enough."""
+        counts, flows = self._counts, self._counts["flows"]
+        if flows < LEAST_FLOWS:
+            return
+        name = max(_STEADY, key=counts.__getitem__)
+        unfamiliar, outside = counts[UNFAMILIAR] / flows, counts[name] / flows
+        # Half the way back counts as drifted still, so traffic near a limit is reported once.
+        ease = 0.5 if self.warning else 1
+        if unfamiliar > MOST_UNFAMILIAR * ease:
+            finding = f"{unfamiliar:.0%} of the last {flows:,} flows are unfamiliar"
+        elif outside > MOST_OUTSIDE * ease:
+            finding = f"{outside:.0%} of the last {flows:,} flows are unusual in {_STEADY[name]}"
+        else:
+            finding = None
+        self.warning = finding and (
+            f"Traffic has drifted from what the detector was taught: {finding}. "
+            "Add a recent log and answer some questions."
+        )
+        self._began, self._counts = self._clock.elapsed, Counter()
+
+
+class Silence:
+    def __init__(self, name: str, seconds: float) -> None:
+        self._name, self._seconds = name, seconds
+        self.hear()
+
+    def hear(self) -> None:
+        self._heard = time.monotonic()
+
+    @property
+    def warning(self) -> str | None:
+        if not self._seconds or time.monotonic() - self._heard < self._seconds:
+            return None
+        return (
+            f"{self._name} has gone silent: no flows for {spell(self._seconds, 'seconds')}. "
+            "Is the sensor running?"
+        )

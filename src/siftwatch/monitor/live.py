@@ -1,0 +1,180 @@
+"""Detection on a growing log: the steps of `detect`, a piece at a time, with a checkpoint.
+
+Alerts go out before the checkpoint that covers them is saved. So a crash can repeat a notice but
+never lose one, and the repeat has the same id, because the state it comes from is the same.
+"""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+from pathlib import Path
+
+import polars as pl
+
+from siftwatch.alerts.alert import Alert
+from siftwatch.alerts.screening import ScreenedIncidents
+from siftwatch.features.context import Context
+from siftwatch.flows import ReadOptions, ReadSummary
+from siftwatch.monitor.batch import Tally, judge_batch
+from siftwatch.monitor.checkpoint import Checkpoint
+from siftwatch.monitor.decoding import Decoding
+from siftwatch.monitor.following import FollowedFile, FollowedPipe, Place, is_pipe
+from siftwatch.monitor.health import Drift, Silence
+from siftwatch.monitor.supply import Supply, WorkspaceSupply, require_sensor
+from siftwatch.workspace.recording import Recording
+
+_SKIPS_EVERY = 600  # seconds between reports of unreadable rows
+_RECOVERIES = {"drift": "Traffic is like what was taught again.", "silence": "Flows are back."}
+
+log = logging.getLogger(__name__)
+
+
+class Watch:
+    """Hands `emit` each alert when it opens and when it ends. `state` holds checkpoints."""
+
+    def __init__(
+        self,
+        path: Path,
+        supply: Supply,
+        emit: Callable[[list[Alert]], None],
+        state: Path,
+        options: ReadOptions | None = None,
+        silence: float = 600,
+    ) -> None:
+        require_sensor(supply.detector, supply.name)
+        self._path, self._supply, self._emit = path, supply, emit
+        self._name = "standard input" if str(path) == "-" else str(path)
+        self._options = options or ReadOptions()
+        self._checkpoint = None if is_pipe(path) else Checkpoint(state, path)
+        self._recording = None
+        if isinstance(supply, WorkspaceSupply):
+            name = self._name if str(path) == "-" else str(path.absolute())
+            self._recording = Recording(supply.workspace, name)
+        self._drift, self._silence = Drift(), Silence(self._name, silence)
+        self._warnings: dict[str, str] = {}
+        self._skips_due, self._skips_told = 0.0, 0
+        self.tally = Tally()
+        self.suppressed = 0
+
+    @property
+    def summary(self) -> ReadSummary:
+        return self._decoding.summary
+
+    def run(
+        self, stopped: Callable[[], bool], *, once: bool = False, from_start: bool = False
+    ) -> None:
+        """Until `stopped()`, the end of a pipe or, with `once`, the present end of a file."""
+        with ExitStack() as stack:
+            if self._checkpoint:
+                stack.enter_context(self._checkpoint.claimed())
+            source = stack.enter_context(closing(self._resume(from_start)))
+            unsaved = urgent = ending = False
+            while not ending:
+                # Asked first, so that what was written before the signal still gets a reading.
+                ending = stopped()
+                piece = source.read()
+                if (flows := self._decoding.flows(piece)).height:
+                    urgent |= self._detect(flows)
+                urgent |= self._supply.refresh()
+                unsaved |= bool(piece.data)
+                due = not self._checkpoint or piece.first or self._checkpoint.due(urgent)
+                if unsaved and due:
+                    self._save()
+                    unsaved = urgent = False
+                self._tend()
+                ending |= piece.last or (once and bool(self._checkpoint) and not piece.data)
+                if not piece.data and not ending:
+                    source.wait()
+            self._finish()
+
+    def _resume(self, from_start: bool) -> FollowedFile | FollowedPipe:
+        checkpoint = self._checkpoint
+        state, trail = checkpoint.load() if checkpoint and not from_start else ({}, None)
+        self._decoding = Decoding(self._name, self._options, state.get("decoding"))
+        self._context = Context(trail)
+        self._incidents = ScreenedIncidents(state.get("incidents"))
+        # Alerts that an earlier stop reported as ended, and that have gained no flow since.
+        self._reported = set(state.get("reported", ()))
+        self._place = Place(**state.get("place", {}))
+        source = FollowedFile(self._path, self._place) if checkpoint else FollowedPipe(self._path)
+        self._save()
+        where = ", from where it was left" if state else ""
+        where += " (it does not exist yet)" if checkpoint and not self._path.exists() else ""
+        log.info("Watching %s with %s%s.", self._name, self._supply.title, where)
+        return source
+
+    def _detect(self, flows: pl.DataFrame) -> bool:
+        """True if a notice went out."""
+        detector, version = self._supply.detector, self._supply.version
+        flows = self._context.annotate(flows)
+        judged = judge_batch(detector, self._name, flows)[1]
+        found = self._incidents.update(judged, detector.norms, self._supply.rules())
+        self._reported.difference_update(alert.id for alert in found.shown.grown)
+        if self._recording:
+            self._recording.record(flows, judged, found, detector.model.threshold, version)
+        opened = [alert for alert in found.shown.opened if alert.ongoing]
+        told = self._notify([*found.shown.closed, *opened])
+        self._reported.difference_update(alert.id for alert in found.shown.closed)
+        self._silence.hear()
+        self._drift.observe(flows, judged, detector.model.threshold, detector.norms)
+        self.tally.flows += flows.height
+        self.tally.flagged += found.shown.alert_ids.count()
+        self.tally.alerts += len(found.shown.opened)
+        self.suppressed += len(found.hidden.alert_ids)
+        return told
+
+    def _notify(self, alerts: list[Alert]) -> bool:
+        # A rule may have come since an alert opened.
+        rules = self._supply.rules() if alerts else ()
+        news = [
+            alert
+            for alert in alerts
+            if alert.id not in self._reported and not any(rule.covers(alert) for rule in rules)
+        ]
+        if news:
+            self._emit(news)
+        return bool(news)
+
+    def _save(self, incidents: dict | None = None) -> None:
+        if self._checkpoint:
+            state = {
+                "place": asdict(self._place),
+                "decoding": self._decoding.state,
+                "incidents": incidents or self._incidents.state,
+                "reported": sorted(self._reported),
+            }
+            self._checkpoint.save(state, self._context.trail)
+        if self._recording:
+            self._recording.count_activity()
+
+    def _tend(self) -> None:
+        """Say each warning once when it begins, and once when it is over."""
+        said = {"drift": self._drift.warning, "silence": self._silence.warning}
+        warnings = {k: text for k, text in (said | {"model": self._supply.warning}).items() if text}
+        for kind in warnings.keys() - self._warnings.keys():
+            log.warning("%s", warnings[kind])
+        for kind in (self._warnings.keys() - warnings.keys()) & _RECOVERIES.keys():
+            log.info("%s", _RECOVERIES[kind])
+        self._warnings = warnings
+        if time.monotonic() >= self._skips_due and self.summary.rows_skipped > self._skips_told:
+            for line in self.summary.skipped_lines():
+                log.warning("%s", line)
+            self._skips_due = time.monotonic() + _SKIPS_EVERY
+            self._skips_told = self.summary.rows_skipped
+        if self._recording:
+            self._recording.tend(self.tally.flows, list(warnings.values()))
+
+    def _finish(self) -> None:
+        """Report open incidents as ended, yet save them open: a restart carries them on."""
+        still_open = self._incidents.state
+        shown, hidden = self._incidents.finish()
+        self._notify(shown)
+        self._reported = {alert.id for alert in shown}
+        self._drift.conclude()
+        self._tend()
+        self._save(still_open)
+        if self._recording:
+            warnings = list(self._warnings.values())
+            self._recording.finish(shown + hidden, self._supply.version, self.tally.flows, warnings)

@@ -1,0 +1,109 @@
+"""Where a watch gets its detector and its rules, and newer ones without stopping."""
+
+import logging
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+from siftwatch.alerts.rules import Rule
+from siftwatch.errors import SiftwatchError
+from siftwatch.learner.detector import Detector
+from siftwatch.workspace import Workspace
+from siftwatch.workspace.database import now
+from siftwatch.workspace.export import load_exported
+from siftwatch.workspace.suppressions import Suppressions
+
+_REST = 5  # seconds between loads, so that an analyst's sitting is not one version for each answer
+
+log = logging.getLogger(__name__)
+
+
+class Supply(ABC):
+    """A detector that cannot be loaded is an error at first. Later, the one in hand stays."""
+
+    detector: Detector
+    name: str
+    version = 0
+    warning: str | None = None
+
+    def __init__(self) -> None:
+        self._seen, self._rested = self._edition(), 0.0
+        self._loader = ThreadPoolExecutor(1)
+        self._loading: Future[tuple[int, Detector]] | None = None
+        self.version, self.detector = self._load()
+
+    @abstractmethod
+    def rules(self) -> Sequence[Rule]:
+        """Those in force now."""
+
+    @abstractmethod
+    def _edition(self) -> object:
+        """Changes when there is another detector to load."""
+
+    @abstractmethod
+    def _load(self) -> tuple[int, Detector]: ...
+
+    def refresh(self) -> bool:
+        """True if the detector has changed. Learning a new one holds nothing up."""
+        if self._loading is None:
+            if time.monotonic() >= self._rested and (edition := self._edition()) != self._seen:
+                self._seen, self._loading = edition, self._loader.submit(self._load)
+            return False
+        if not self._loading.done():
+            return False
+        loading, self._loading, self._rested = self._loading, None, time.monotonic() + _REST
+        try:
+            version, detector = loading.result()
+            require_sensor(detector, self.name)
+        except SiftwatchError as error:
+            self.warning = f"Error: {error} Still detecting with the previous model."
+            return False
+        self.version, self.detector, self.warning = version, detector, None
+        log.info("Now detecting with %s.", self.title)
+        return True
+
+    @property
+    def title(self) -> str:
+        return f"model {self.version} of {self.name}" if self.version else self.name
+
+
+class WorkspaceSupply(Supply):
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace, self.name = workspace, str(workspace.path)
+        super().__init__()
+
+    def rules(self) -> Sequence[Rule]:
+        return Suppressions(self.workspace).active()
+
+    def _edition(self) -> object:
+        return self.workspace.models.in_use
+
+    def _load(self) -> tuple[int, Detector]:
+        return self.workspace.model()
+
+
+class FileSupply(Supply):
+    def __init__(self, path: Path) -> None:
+        self._path, self.name = path, str(path)
+        super().__init__()
+
+    def rules(self) -> Sequence[Rule]:
+        return [rule for rule in self._rules if not rule.expires or rule.expires > now()]
+
+    def _edition(self) -> object:
+        try:
+            status = self._path.stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_mtime_ns, status.st_size
+
+    def _load(self) -> tuple[int, Detector]:
+        detector, self._rules = load_exported(self._path)
+        return 0, detector
+
+
+def require_sensor(detector: Detector, name: str) -> None:
+    if not detector.encoder.network:
+        raise SiftwatchError(f"{name}: it was taught on a feature table, and cannot watch a log.")

@@ -101,7 +101,16 @@ def test_a_pool_without_attacks_is_reported_not_hidden(tmp_path):
 
 def test_the_command_writes_a_tidy_table_and_an_inert_page(tmp_path):
     table("My Call").write_csv(tmp_path / "t.csv")
-    options = "--methods", "default,committee", "--budgets", "20,40", "--seeds", 2, "--batch", 20
+    options = (
+        "--methods",
+        "default,committee,random-network",
+        "--budgets",
+        "20,40",
+        "--seeds",
+        2,
+        "--batch",
+        20,
+    )
     done = siftwatch(
         "simulate", "t.csv", "--label", "my call", *options, "--out", "o", cwd=tmp_path
     )
@@ -114,6 +123,7 @@ def test_the_command_writes_a_tidy_table_and_an_inert_page(tmp_path):
     assert results.filter(method="default", metric="family_recall", answers=40)["value"].min() > 0.9
     page = Page(tmp_path / "o/report.html")
     assert HOSTILE in page.texts
+    assert "Against random-network" in page.texts
     assert "svg" in page.tags
     assert "script" not in page.tags
     assert all(link.startswith(("#", "data:")) for link in page.links)

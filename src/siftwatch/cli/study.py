@@ -54,7 +54,7 @@ def simulate(
     attack_rate: Annotated[
         float | None, typer.Option(help="Thin attacks to this share of the pool, such as 0.02.")
     ] = None,
-    seeds: Annotated[int, typer.Option(help="Runs of each method, each on a new split.")] = 5,
+    seeds: Annotated[int, typer.Option(help="How many times to run each method.")] = 5,
     split: Annotated[
         Splitting, typer.Option(help="By time, the earlier half teaches and the later tests.")
     ] = Splitting.RANDOM,

@@ -165,6 +165,8 @@ def percent(share: float, _position: object = None) -> str:
 
 
 def signed(difference: Estimate, spec: str, higher_is_better: bool = True) -> Cell:
-    """A paired difference, coloured only where its interval excludes zero."""
+    """A paired difference, coloured only if it shows and its interval excludes zero."""
+    if f"{abs(difference.mean):{spec}}" == f"{0:{spec}}":
+        return Cell(f"{difference._replace(mean=0.0):{spec}}", "faint")
     gain = difference.sign if higher_is_better else -difference.sign
     return Cell(f"{difference:+{spec}}", ("faint", "good", "bad")[gain])

@@ -7,11 +7,14 @@ import polars as pl
 from matplotlib.ticker import MaxNLocator
 
 from siftwatch.labels import BENIGN
-from siftwatch.study.intervals import Estimate, estimate
+from siftwatch.learner.methods import METHODS
+from siftwatch.study.intervals import estimate
 from siftwatch.study.protocol import FEWEST_TEST_ROWS
 from siftwatch.study.report import Cell, Report, draw_band, line_styles, percent, signed
 from siftwatch.study.simulation import BASELINE, Simulation
 
+NETWORK_BASELINE = "random-network"
+COMMON_ATTACKS = 0.2
 MOST_COLUMNS = 6
 MOST_BANDS = 8  # more would hide the curves; the tables still give the intervals
 LEVELS = (0.3, 0.5, 0.7, 0.8, 0.9)  # of family recall
@@ -68,6 +71,11 @@ def cautions(simulation: Simulation) -> list[str]:
     if plan.attack_rate and abs(rate / plan.attack_rate - 1) > 0.1:
         why = "there are no more" if rate < plan.attack_rate else "each family keeps a row"
         notes.append(f"Attacks are {rate:.2%} of the pool, not {plan.attack_rate:.2%}: {why}.")
+    if not plan.attack_rate and rate > COMMON_ATTACKS:
+        notes.append(
+            f"Attacks are {rate:.0%} of the pool, so even random questions find them. "
+            "--attack-rate 0.02 makes them rare."
+        )
     if missing := np.isnan(simulation.values(BASELINE, "family_recall")[-1]).sum():
         notes.append(
             f"Family recall is missing for {missing} of {plan.seeds} seeds: it needs benign test "
@@ -117,41 +125,40 @@ def _curves(report: Report, simulation: Simulation) -> None:
 
 
 def _differences(report: Report, simulation: Simulation) -> None:
-    methods, budgets = simulation.plan.compared, simulation.budgets
-    if len(methods) == 1:
-        return
-    report.heading("Against random")
-    report.text(
-        "Each method minus random on the same split. A difference is coloured where its interval "
-        "excludes zero; the intervals are not widened for the number of comparisons. Random "
-        "teaches the default method's model, so another model's lead is not due to its "
-        "questions alone. For the paper's network, the method random-network tells the two apart."
-    )
+    methods = simulation.plan.compared
+    if others := [method for method in methods if method != BASELINE]:
+        report.heading("Against random")
+        report.text(
+            "Each method minus random on the same split. A difference is coloured where its "
+            "interval excludes zero; intervals are not widened for the number of comparisons. "
+            "Random teaches the default method's model, so a method with another model gains or "
+            "loses by that too."
+        )
+        _against(report, simulation, BASELINE, others)
+    networks = [name for name in others if METHODS[name].startswith("sampling.")]
+    if NETWORK_BASELINE in networks and len(networks) > 1:
+        networks.remove(NETWORK_BASELINE)
+        report.heading(f"Against {NETWORK_BASELINE}")
+        report.text("These all teach the same kind of network, so this compares their questions.")
+        _against(report, simulation, NETWORK_BASELINE, networks)
 
-    def gains(method: str, metric: str) -> list[Estimate]:
-        paired = simulation.values(method, metric) - simulation.values(BASELINE, metric)
-        return [estimate(seeds) for seeds in paired]
 
-    others = [method for method in methods if method != BASELINE]
+def _against(report: Report, simulation: Simulation, baseline: str, methods: list[str]) -> None:
+    budgets = simulation.budgets
     shown = range(len(budgets))[:: -math.ceil(len(budgets) / MOST_COLUMNS)][::-1]
-    curves = {method: gains(method, "family_recall") for method in others}
+
+    def gain(method: str, metric: str, budget: int) -> Cell:
+        paired = simulation.values(method, metric) - simulation.values(baseline, metric)
+        return signed(estimate(paired[budget]), _METRICS[metric][1], metric != "false_alarms")
+
     report.table(
         ["Method", *(f"{budgets[i]:,} answers" for i in shown)],
-        [[method, *(signed(curves[method][i], ".2f") for i in shown)] for method in others],
+        [[method, *(gain(method, "family_recall", i) for i in shown)] for method in methods],
         "Differences in family recall.",
     )
     report.table(
         ["Method", *(title for title, _ in _METRICS.values())],
-        [
-            [
-                method,
-                *(
-                    signed(gains(method, metric)[-1], spec, metric != "false_alarms")
-                    for metric, (_, spec) in _METRICS.items()
-                ),
-            ]
-            for method in others
-        ],
+        [[method, *(gain(method, metric, -1) for metric in _METRICS)] for method in methods],
         f"Differences after {budgets[-1]:,} answers.",
     )
 
@@ -222,7 +229,9 @@ def _setting(report: Report, simulation: Simulation) -> None:
     plan = simulation.plan
     pool, test = simulation.rows_in("pool"), simulation.rows_in("test")
     halves = (
-        "in order: the earlier half teaches" if plan.in_order else "at random, anew for each seed"
+        "in order, the same for every seed: the earlier half teaches"
+        if plan.in_order
+        else "at random, anew for each seed"
     )
     wrong = f"{plan.wrong:.0%} of answers are wrong." if plan.wrong else "Every answer is right."
     report.points(

@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from siftwatch import SiftwatchError
+from siftwatch import Learner, SiftwatchError
 from siftwatch.flows import FLOW_SCHEMA, is_flows, read_flows, write_flows
 
 FLOWS = traffic(60)
@@ -59,6 +59,18 @@ def test_every_sensor_gives_the_same_flows(name, read):
     assert flows["uid"].n_unique() == summary.flows == len(FLOWS)
     assert (summary.earliest, summary.rows_skipped) == (FLOWS["ts"].min(), 0)
     assert summary.absent == ["service"] or flows["service"].equals(FLOWS["service"])
+
+
+@pytest.fixture(scope="module")
+def taught_on_zeek(clean):
+    learner = Learner(clean["zeek"], method="random")
+    learner.tell(list(range(60)), (clean["zeek"]["state"] == "REJ").cast(int).to_list())
+    return learner.detector
+
+
+@sensors
+def test_a_detector_taught_on_one_sensor_works_on_another(name, clean, taught_on_zeek):
+    assert list(taught_on_zeek.predict(clean[name])) == (FLOWS["state"] == "REJ").to_list()
 
 
 @formats

@@ -8,7 +8,7 @@ import pytest
 from flows.writers import CORE, TABLES, WRITERS, ZEEK, cells, traffic, zeek_header
 from polars.testing import assert_frame_equal
 
-from siftwatch import SiftwatchError
+from siftwatch import Learner, SiftwatchError
 from siftwatch.flows import feature_columns, read_flows, read_labels
 
 FLOWS = traffic(20)
@@ -211,7 +211,8 @@ def test_nfdump_old_and_new_columns(read):
 
 
 def test_vpc_in_custom_order_with_gaps(read):
-    text = """log-status end start bytes packets protocol dstport srcport dstaddr srcaddr pkt-srcaddr
+    text = """
+        log-status end start bytes packets protocol dstport srcport dstaddr srcaddr pkt-srcaddr
         OK 1700000060 1700000000 900 3 6 5000 443 10.0.0.5 10.0.0.220 203.0.113.5
         NODATA 1700000060 1700000000 - - - - - - - -
         SKIPDATA 1700000060 1700000000 - - - - - - - -
@@ -243,8 +244,6 @@ def test_a_windows_dash_in_a_label(read):
 
 
 def test_an_unseen_category_is_scored(read):
-    from siftwatch import Learner
-
     table, _ = read(TABLES["kdd"](traffic(60)))
     learner = Learner(table, method="random")
     learner.tell(list(range(40)), read_labels(table)[0].head(40).to_list())

@@ -105,6 +105,17 @@ def test_a_misspelt_column_is_refused(option, read):
         read(TABLE, **{option: "rat"})
 
 
+def test_a_uid_that_is_no_flow_id_is_noticed_and_can_be_ignored(read):
+    assert "--ignore uid" in read("uid,n\n7,1\n7,2\n")[1].warnings[0]
+    assert read("uid,n\n7,1\n7,2\n", ignore="uid")[0]["uid"].n_unique() == 2
+
+
+def test_numbers_that_end_up_as_text_bring_a_warning(read, small_blocks):
+    table, summary = read("n,size,late\n" + "1,5 kB,\n" * 900 + "2,6 kB,7\n")
+    assert table.row(-1)[1:] == (2, "6 kB", "7")
+    assert [warning.split()[1] for warning in summary.warnings] == ["size", "late"]
+
+
 def test_feature_columns_of_a_frame_that_a_user_built():
     schema = {" Src IP": pl.String, "When": pl.Datetime("us"), "Label": pl.Int8, "Bytes": pl.Int64}
     assert feature_columns(schema)[0] == ["Bytes"]

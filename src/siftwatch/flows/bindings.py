@@ -1,5 +1,6 @@
 """A sensor's declaration bound to one header: the columns that hold each field in this file."""
 
+import re
 from typing import Any
 
 import polars as pl
@@ -18,7 +19,7 @@ ESSENTIAL = ("ts", "src_ip", "dst_ip")
 
 class Binding:
     def __init__(self, sensor: Sensor, layout: Layout, options: ReadOptions, file: str) -> None:
-        self._sensor = sensor
+        self._sensor, self._layout, self._options = sensor, layout, options
         if layout.is_json:
             self.sources = sensor.json_keys(layout.names)
         else:
@@ -55,10 +56,16 @@ class Binding:
         have |= {"dst_packets", "dst_bytes"} if sensor.one_way else set()
         summary.recognised(sensor.title, [name for name in FLOW_SCHEMA if name not in have])
         summary.left_out |= dict.fromkeys(self.labels, LABEL)
+        asked = (*self._options.address, *self._options.ignore)
+        if idle := [name for name in asked if role(name) != LABEL]:
+            summary.warn(f"--ignore and --address are for tables, so {idle[0]!r} stays as it is.")
+        if sensor.name == "flows":  # A table of one's own may have the common columns and more.
+            others = [name for name in self._layout.names if name not in self.wanted]
+            summary.left_out |= dict.fromkeys(others, "not a flow field; see --input-format table")
 
     def fields(self, records: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
         """Every field under its own name, null where the records lack it; and those they have."""
-        filled = {}
+        filled: dict[str, pl.Series] = {}
         for name, columns in self.sources.items():
             for cells in (records[column] for column in columns if records[column].count()):
                 cells = cells.cast(pl.String) if self.type_of(name) == pl.String else cells
@@ -69,7 +76,7 @@ class Binding:
 
 
 def _labels(layout: Layout, options: ReadOptions, file: str) -> dict[str, list[str]]:
-    written = {plain_name(name): name for name in layout.names}
+    written = {plain_name(n): n for n in layout.names if re.fullmatch(r"[\w .-]+", n)}
     require_named(written, ReadOptions(label=options.label), file)
     marked = marked_names(written, options)
     kept = written.keys() - map(plain_name, options.ignore)

@@ -113,7 +113,7 @@ def marked_names(names: Iterable[str], options: ReadOptions) -> dict[str, str]:
         if name in names and role(name) != ADDRESS
     }
     label = plain_name(options.label or "")
-    if label in names and label != label_columns(names)[0]:
+    if label and label in names and label != label_columns(names)[0]:
         marked[label] = label + CHOSEN
     return marked
 

@@ -42,7 +42,7 @@ class Pairer:
         one_way = (records["dst_packets"] == 0).to_numpy()
         key, side, place = (records[n].to_numpy(writable=True) for n in ("_key", "_side", "_place"))
         end = start + records["duration"].to_numpy()
-        first, reply, taken = _match(key, side, place, one_way, start, end, before)
+        first, reply, taken = _match(key, side, place, one_way, start, end, before, WINDOW)
         self._waiting = records.filter(~taken)
         self._summary.paired += int(np.count_nonzero(first != reply))
         swap = _reply_is_client(records, start, first, reply) & (first != reply)
@@ -92,6 +92,7 @@ def _match(
     start: np.ndarray,
     end: np.ndarray,
     before: int,
+    window: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each flow's first record and its reply (itself, if none), and the records now used up."""
     previous = previous_alike(key)
@@ -106,7 +107,7 @@ def _match(
         if taken[i] or place[i] >= before:
             continue
         best, nearest, looked, j = i, np.inf, 0, following[i]
-        while one_way[i] and j >= 0 and looked < _CANDIDATES and place[j] - place[i] <= WINDOW:
+        while one_way[i] and j >= 0 and looked < _CANDIDATES and place[j] - place[i] <= window:
             if not taken[j]:
                 looked += 1
                 gap = max(start[i], start[j]) - min(end[i], end[j])

@@ -18,36 +18,22 @@ class TableRows:
     """Turns one file's records into table rows. The layout says what each column holds."""
 
     def __init__(self, table: Table, layout: Layout, options: ReadOptions, ledger: Ledger) -> None:
-        self._table, self._layout, self._ledger = table, layout, ledger
+        self._layout, self._ledger = layout, ledger
         self._identities = Identities()
-        renamed = {name: self._table.rename(name) for name in layout.kinds}
-        if len(set(renamed.values())) < len(renamed):
-            renamed = {name: name for name in renamed}
-        options = self._in_one_spelling(options)
-        columns.require_named(renamed.values(), options, self._ledger.name)
-        marked = columns.marked_names(renamed.values(), options)
-        self._names = {}
-        for name, kind in layout.kinds.items():
-            new = renamed[name]
-            if kind in ("address", "timestamp") and not columns.role(new):
-                marked.setdefault(new, f"{new}_{kind}")  # The values show what the name does not.
-            self._names[name] = marked.get(new, new)
-        self._ignored = [self._names[name] for name in renamed if renamed[name] in options.ignore]
+        self._names, self._ignored = _final_names(table, layout, options, ledger.name)
         self._roles = columns.roles(self._names.values())
-        summary = self._ledger.summary
-        summary.recognised(self._table.title, [])
+        kinds = {self._names[name]: kind for name, kind in layout.kinds.items()}
+        self._labels = [name for name, why in self._roles.items() if why == columns.LABEL]
+        self._numeric = [n for n in kinds if kinds[n] == "number" and n not in self._labels]
+        self._words = [name for name in kinds if name not in self._numeric]
+        features = [name for name in kinds if name not in (*self._roles, *self._ignored)]
+        self._empty_at_first = [name for name in features if kinds[name] == "empty"]
+        summary = ledger.summary
+        summary.recognised(table.title, [])
         summary.left_out |= {name: why for name, why in self._roles.items() if name != "uid"}
         summary.left_out |= dict.fromkeys(self._ignored, "ignored as asked")
-        self._numeric = [
-            new
-            for name, new in self._names.items()
-            if layout.kinds[name] == "number" and self._roles.get(new) != columns.LABEL
-        ]
-        for name in (name for name, kind in layout.kinds.items() if kind == "measure"):
-            if self._names[name] not in (*self._roles, *self._ignored):
-                summary.warn(
-                    f"Column {name} has units or signs in its cells, so it counts as text."
-                )
+        for name in (name for name in features if kinds[name] == "measure"):
+            summary.warn(f"Column {name} has units in its cells, so it is read as text.")
 
     def wanted(self, layout: Layout) -> dict[str, Any]:
         """The columns to parse, with the types they should have."""
@@ -60,37 +46,32 @@ class TableRows:
         if first.dtype == pl.String and len(rows):
             total = first.str.contains(r"(?i)^(grand )?totals?:?$")
             rows = self._ledger.reject(rows, total, "a row of totals")
-        rows = self._with_numbers(rows)
+        rows = self._with_numbers(rows).with_columns(pl.col(self._words).cast(pl.String))
         if self._numeric and all(rows[name].has_nulls() for name in self._numeric):
-            words = [name for name in self._names.values() if name not in self._numeric]
-            blank = [pl.col(self._numeric).is_null(), *(is_blank(rows[name]) for name in words)]
+            blank = [pl.col(self._numeric).is_null(), *(is_blank(rows[n]) for n in self._words)]
             empty = rows.select(pl.all_horizontal(blank)).to_series()
             rows = self._ledger.reject(rows, empty, "no values")
-        text = [
-            n for n, t in rows.schema.items() if n not in (LINE, *self._numeric) and t != pl.String
-        ]
-        rows = rows.with_columns(pl.col(text).cast(pl.String))
-        if "uid" in rows.columns:
-            rows = self._ledger.reject(rows, rows["uid"].is_null(), "no uid")
-        else:
-            labels = [name for name, why in self._roles.items() if why == columns.LABEL]
-            content = rows.drop(LINE, *labels) if len(labels) < len(self._names) else rows[[LINE]]
-            rows = rows.with_columns(self._identities.assign(content))
-            self._ledger.summary.derived_ids += len(rows)
+        for name in self._empty_at_first:
+            if rows[name].cast(pl.Float64, strict=False).count():
+                self._ledger.summary.warn(f"Column {name} starts empty, so it is read as text.")
+        rows = self._with_ids(rows)
         dropped = {LINE, "uid", *self._ignored}
         return rows.select("uid", *(name for name in rows.columns if name not in dropped))
 
     def finish(self) -> None:
         return None
 
-    def _in_one_spelling(self, options: ReadOptions) -> ReadOptions:
-        def spell(name: str) -> str:
-            return self._table.rename(columns.plain_name(name))
-
-        return ReadOptions(
-            label=options.label and spell(options.label),
-            ignore=tuple(map(spell, options.ignore)),
-            address=tuple(map(spell, options.address)),
+    def _with_ids(self, rows: pl.DataFrame) -> pl.DataFrame:
+        summary = self._ledger.summary
+        if "uid" in rows.columns and "uid" not in self._ignored:
+            rows = self._ledger.reject(rows, rows["uid"].is_null(), "no uid")
+            if rows["uid"].n_unique() < len(rows):
+                summary.warn("Rows that share a uid count as one flow. If wrong, --ignore uid.")
+            return rows
+        content = rows.drop(LINE, *self._labels)
+        summary.derived_ids += len(rows)
+        return rows.with_columns(
+            self._identities.assign(content if content.width else rows[[LINE]])
         )
 
     def _with_numbers(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -108,3 +89,32 @@ class TableRows:
             self._ledger.summary.warn("Cells that say Infinity or NaN were read as empty.")
             rows = rows.with_columns(pl.when(pl.col(name).is_finite()).then(name) for name in wild)
         return rows
+
+
+def _final_names(
+    table: Table, layout: Layout, options: ReadOptions, file: str
+) -> tuple[dict[str, str], list[str]]:
+    """Each column's name in the result, which shows its role; and those of the ignored ones."""
+    renamed = {name: table.rename(name) for name in layout.kinds}
+    if len(set(renamed.values())) < len(renamed):
+        renamed = {name: name for name in renamed}
+
+    def spell(name: str) -> str:
+        return table.rename(columns.plain_name(name))
+
+    options = ReadOptions(
+        label=options.label and spell(options.label),
+        ignore=tuple(map(spell, options.ignore)),
+        address=tuple(map(spell, options.address)),
+    )
+    columns.require_named(renamed.values(), options, file)
+    marked = columns.marked_names(renamed.values(), options)
+    for name, kind in layout.kinds.items():
+        if kind in ("address", "timestamp") and not columns.role(renamed[name]):
+            marked.setdefault(renamed[name], f"{renamed[name]}_{kind}")  # Only the values show it.
+    final = {name: marked.get(new, new) for name, new in renamed.items()}
+    if len(set(final.values())) < len(final):
+        final = {
+            name: f"{name}_{new}" if new != renamed[name] else new for name, new in final.items()
+        }
+    return final, [final[name] for name in renamed if renamed[name] in options.ignore]

@@ -53,6 +53,7 @@ NFDUMP = Sensor(
     numbers=("icmp_type", "icmp_code"),
     spare={"end": "duration"},
     derive=_derive,
+    caveats={"src_flags": "TCP states are unknown: add %flg to nfdump's output format."},
     one_way=True,
     labelled=False,
     footer=rb"Summary|flows,bytes,packets|\d+(,[\d.]+){5}\s*$|No match",

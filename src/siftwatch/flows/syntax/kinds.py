@@ -17,7 +17,7 @@ _MEASURE = r"^([$€£] ?[\d.,]+|-?[\d.,]+( ?%| [^\d\s]+))$"
 
 
 def column_kinds(sample: pl.DataFrame, decimal_comma: bool = False) -> dict[str, str]:
-    """Each column as a number, text, an address, a timestamp or a measure with its unit.
+    """Each column as a number, text, an address, a timestamp, a measure with its unit, or empty.
 
     Empty columns without a name and repeats of a column are left out."""
     kinds = {}
@@ -47,6 +47,8 @@ def _kind(cells: pl.Series, decimal_comma: bool) -> str:
     if len(text) and not text.cast(pl.Float64, strict=False).has_nulls():
         return "number"
     text = text.filter(~is_blank(text))
+    if text.is_empty():
+        return "empty"
     for kind, pattern in (("address", _ADDRESS), ("timestamp", _TIMESTAMP), ("measure", _MEASURE)):
         if text.str.contains(pattern).sum() > _MOST * len(text):
             return kind

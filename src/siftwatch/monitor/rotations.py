@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 MARK = 4096  # this many bytes tell one file from another: more than any sensor's header
+_DAY = 86_400 * 10**9
 UNREADABLE = (OSError, EOFError, zlib.error)
 
 
@@ -18,7 +19,7 @@ def neighbours(log: Path, since: int) -> list[Path]:
     archive = log.absolute().parent.parent
     days = sorted(archive.glob("[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"))
     found: list[Path] = []
-    for folder in [log.parent, *_written_since(days, since)]:
+    for folder in [log.parent, *_written_since(days, since - _DAY)]:
         with suppress(OSError):
             found += [
                 path

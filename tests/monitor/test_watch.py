@@ -1,0 +1,265 @@
+import csv
+import json
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import polars as pl
+import pytest
+from traffic import siftwatch
+
+from siftwatch import SiftwatchError, Workspace, read_flows
+from siftwatch.monitor.batch import Judging, raise_alerts
+from siftwatch.monitor.live import Watch
+from siftwatch.monitor.supply import FileSupply, WorkspaceSupply
+from siftwatch.workspace import kept, recording
+from siftwatch.workspace.export import export_model
+from siftwatch.workspace.inbox import Inbox
+from siftwatch.workspace.suppressions import Suppressions
+
+
+def detected(workspace, log):
+    alerts, detector = [], workspace.detector
+    raise_alerts(detector, Judging(detector, log), alerts.extend)
+    return {alert.id: alert for alert in alerts}
+
+
+def catch_up(workspace, log, supply=None, **options):
+    """The notices of one watch, from where the last one stopped to the log's present end."""
+    notices = []
+
+    def emit(alerts):
+        notices.extend((alert.id, alert.ongoing, alert.flows) for alert in alerts)
+
+    supply = supply or WorkspaceSupply(workspace)
+    Watch(log, supply, emit, workspace.path / "watches").run(lambda: False, once=True, **options)
+    return notices
+
+
+def split(log):
+    """A Zeek log's header, and its rows."""
+    lines = log.read_bytes().splitlines(keepends=True)
+    rows = [line for line in lines if not line.startswith(b"#")]
+    return b"".join(lines[: lines.index(rows[0])]), rows
+
+
+def append(path, data):
+    with path.open("ab") as file:
+        file.write(data)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 240
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@contextmanager
+def watching(workspace, log, *options):
+    """A `siftwatch watch` that has started. It is killed at the end, if it still runs."""
+    said = log.parent / "stderr"
+    command = ["watch", log, "-w", workspace.path, "--out", log.parent / "alerts.json", *options]
+    with said.open("w") as stderr:
+        process = subprocess.Popen([sys.executable, "-m", "siftwatch", *command], stderr=stderr)
+    try:
+        process.said = said.read_text
+        wait_for(lambda: "Watching" in process.said() or process.poll() is not None)
+        assert process.poll() is None, process.said()
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+def written(folder):
+    lines = (folder / "alerts.json").read_text().split("\n")[:-1]
+    alerts = (json.loads(line)["alert"]["metadata"] for line in lines)
+    return [(a["id"][0], a["status"][0], int(a["flows"][0])) for a in alerts]
+
+
+def test_random_pieces_rotations_and_kill_9_give_the_alerts_of_detect(taught, office, tmp_path):
+    expected, draw = detected(taught, office.tuesday), random.Random(0)
+    (header, rows), log = split(office.tuesday), tmp_path / "conn.log"
+    log.write_bytes(header)
+    body = b"".join(rows)
+    cuts = [0, *sorted(draw.sample(range(len(body)), 39)), len(body)]
+    pieces = [body[cuts[i] : cuts[i + 1]] for i in range(40)]
+
+    def write_next():
+        piece = pieces.pop(0)
+        if len(pieces) % 6 == 5:  # copied and truncated in mid-line, unknown to the sensor
+            shutil.copy(log, tmp_path / f"conn.log.{len(pieces)}")
+            log.write_bytes(b"")
+        elif len(pieces) % 6 == 2:
+            end = piece.index(b"\n") + 1
+            append(log, piece[:end])
+            log.rename(tmp_path / f"conn.{len(pieces)}.log")
+            piece = header + piece[end:]
+        append(log, piece)
+        time.sleep(0.02 + draw.random() / 8)  # varies the moment of death; nothing waits on it
+
+    for _ in range(4):
+        with watching(taught, log):
+            for _ in range(6):
+                write_next()
+        for _ in range(4):
+            write_next()
+    siftwatch("watch", log, "-w", taught.path, "--once", "--out", tmp_path / "alerts.json")
+    sizes = {alert.id: alert.flows for alert in expected.values()}
+    notices = written(tmp_path)
+    assert len(sizes) >= 5
+    assert {alert_id for alert_id, _, _ in notices} == set(sizes)
+    assert {alert_id: n for alert_id, status, n in notices if status == "ended"} == sizes
+    assert {alert.id: alert.flows for alert in Inbox(taught).alerts()} == sizes
+
+
+def test_a_running_watch_is_prompt_follows_the_model_and_ends_cleanly(taught, office, tmp_path):
+    (header, rows), log = split(office.tuesday), tmp_path / "conn.log"
+    alert = max(detected(taught, office.tuesday).values(), key=lambda alert: alert.flows)
+    first = next(i for i, row in enumerate(rows) if alert.samples[0]["uid"].encode() in row)
+    with watching(taught, log, "--silence", "0.5") as process:
+        wait_for(lambda: "gone silent" in process.said())
+        wait_for(lambda: [watch for watch in taught.status().watches if watch.warnings])
+        append(log, header + b"".join(rows[: first + 1]))
+        wait_for(lambda: (alert.id, "ongoing", 1) in written(tmp_path))
+        assert Inbox(taught).get(alert.id).ongoing
+        wait_for(lambda: "Flows are back" in process.said())
+        assert "another siftwatch" in siftwatch("watch", log, "-w", taught.path, status=1).stderr
+        action = taught.answer(taught.ask(1)[0].id, "benign")
+        wait_for(lambda: f"Now detecting with model {action} " in process.said())
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(240) == 0
+    assert (alert.id, "ended", 1) in written(tmp_path)
+    assert not Inbox(taught).get(alert.id).ongoing
+    assert [watch.state for watch in taught.status().watches] == ["stopped"]
+
+
+def test_an_incident_keeps_its_id_over_a_stop_and_nothing_is_told_twice(taught, office, tmp_path):
+    (header, rows), log = split(office.tuesday), tmp_path / "conn.log"
+    log.write_bytes(header)
+    notices = []
+    for start in range(0, len(rows), 5000):
+        append(log, b"".join(rows[start : start + 5000]))
+        notices += catch_up(taught, log)
+    assert catch_up(taught, log) == []
+    assert len(notices) == len(set(notices))
+    sizes = {alert.id: alert.flows for alert in detected(taught, office.tuesday).values()}
+    assert {alert_id: flows for alert_id, _, flows in notices} == sizes
+    assert sum(bucket.flows for bucket in Inbox(taught).flagged_over_time()) == len(rows)
+    assert {alert_id for alert_id, *_ in catch_up(taught, log, from_start=True)} == set(sizes)
+
+
+def test_a_pipe_and_an_exported_model_need_no_workspace(taught, office, tmp_path):
+    siftwatch("model", "-w", taught.path, "export", "sensor.model", cwd=tmp_path)
+    expected = set(detected(taught, office.tuesday))
+    shutil.rmtree(taught.path)
+    options = ["--model", "sensor.model", "--format", "csv"]
+    piped = siftwatch("watch", "-", *options, input=office.tuesday.read_text(), cwd=tmp_path)
+    whole = siftwatch("detect", office.tuesday, *options, cwd=tmp_path)
+    for done in (piped, whole):
+        assert {row["id"] for row in csv.DictReader(done.stdout.splitlines())} == expected
+    assert [path.name for path in tmp_path.iterdir()] == ["sensor.model"]
+
+
+def test_suricata_events_in_pieces(taught, office, tmp_path):
+    time_of = pl.col("ts").dt.strftime("%Y-%m-%dT%H:%M:%S%.6f+0000")
+    counters = {"pkts_toserver": "src_packets", "pkts_toclient": "dst_packets"}
+    counters |= {"bytes_toserver": "src_bytes", "bytes_toclient": "dst_bytes"}
+    events = read_flows(office.tuesday).select(
+        *("src_ip", "src_port", pl.col("proto").str.to_uppercase()),
+        **{"timestamp": time_of, "flow_id": pl.int_range(pl.len()), "event_type": pl.lit("flow")},
+        **{"dest_ip": "dst_ip", "dest_port": "dst_port", "app_proto": "service"},
+        flow=pl.struct(start=time_of, end=time_of, **counters),
+    )
+    text, log, ids = events.write_ndjson().encode(), tmp_path / "eve.json", set()
+    for start in range(0, len(text), size := len(text) // 3 + 1):
+        append(log, text[start : start + size])
+        ids |= {alert_id for alert_id, *_ in catch_up(taught, log)}
+    assert ids == set(detected(taught, log)) != set()
+
+
+def test_a_verdict_on_a_live_alert_teaches(taught, office):
+    catch_up(taught, office.tuesday)
+    inbox = Inbox(taught)
+    alert = max(inbox.alerts(), key=lambda alert: alert.flows)
+    action = inbox.triage(alert.id, "attack", "renamed here")
+    assert 10 <= taught.status().families["renamed here"] <= 40 < alert.flows
+    flows = read_flows(office.tuesday)
+    assert (taught.detector.families(flows) == "renamed here").sum() > alert.flows / 4
+    inbox.refresh()
+    assert inbox.get(alert.id).state == "confirmed"
+    taught.undo(action)
+    assert inbox.get(alert.id).state == "open"
+    assert "renamed here" not in taught.detector.family_names
+
+
+def test_live_flows_become_questions_within_a_bound_and_teach_only_when_answered(
+    taught, office, monkeypatch
+):
+    monkeypatch.setattr(kept, "MOST_CANDIDATES", 150)
+    monkeypatch.setattr(recording, "MOST_ALERTS", 3)
+    flows, version = read_flows(office.tuesday), taught.log.version
+    before, files = taught.detector.score(flows), list((taught.path / "flows").iterdir())
+    catch_up(taught, office.tuesday)
+    assert kept.KeptFlows(taught.database).read().height == 150
+    assert Inbox(taught).counts()["open"] == 3
+    assert (taught.log.version, list((taught.path / "flows").iterdir())) == (version, files)
+    taught.models.path(version).unlink()
+    assert (Workspace.open(taught.path).detector.score(flows) == before).all()
+    uids = set(flows["uid"])
+    question = next(question for question in taught.ask(100) if question.flow["uid"] in uids)
+    taught.answer(question.id, "attack", "seen live")
+    assert "seen live" in taught.detector.family_names
+
+
+def test_suppressed_flows_reach_the_inbox_but_not_the_output(taught, office):
+    everything = detected(taught, office.tuesday)
+    loud = max(everything.values(), key=lambda alert: alert.flows)
+    rule = Suppressions(taught).add("ours", target=loud.targets[0], family=loud.family).rule
+    told = {alert_id for alert_id, *_ in catch_up(taught, office.tuesday)}
+    hidden = {alert.id for alert in Inbox(taught).alerts("suppressed", rule=rule.id)}
+    assert loud.id in hidden
+    assert told == set(everything) - hidden
+
+
+def test_drift_is_reported_and_an_ordinary_day_is_not(taught, office, tmp_path, caplog):
+    catch_up(taught, office.tuesday)
+    assert "drifted" not in caplog.text
+    changed = read_flows(office.tuesday).with_columns(pl.col("dst_bytes") * 9000 + 10**7)
+    changed.write_csv(tmp_path / "changed.csv")
+    catch_up(taught, tmp_path / "changed.csv")
+    assert caplog.text.count("drifted") == 1
+
+
+def test_damaged_stretches_of_a_log_are_passed_over(taught, office, tmp_path, caplog):
+    header, rows = split(office.tuesday)
+    rows[9000:9000] = [b"x" * 9_000_000 + b"\n", b"no\tflow\n"]
+    (log := tmp_path / "conn.log").write_bytes(header + b"".join(rows))
+    ids = {alert_id for alert_id, *_ in catch_up(taught, log)}
+    assert ids == set(detected(taught, office.tuesday))
+    assert "Skipped 1 row" in caplog.text
+
+
+def test_a_damaged_checkpoint_is_an_error(taught, office):
+    catch_up(taught, office.tuesday)
+    (checkpoint,) = (taught.path / "watches").glob("*.checkpoint")
+    checkpoint.write_bytes(checkpoint.read_bytes()[:500])
+    with pytest.raises(SiftwatchError, match="--from-start"):
+        catch_up(taught, office.tuesday)
+
+
+def test_a_damaged_replacement_leaves_the_model_in_hand(taught, tmp_path):
+    export_model(taught.detector, [], file := tmp_path / "sensor.model")
+    supply = FileSupply(file)
+    detector = supply.detector
+    file.write_bytes(file.read_bytes()[:1000])
+    wait_for(lambda: supply.refresh() or supply.warning)
+    assert supply.detector is detector
+    assert "damaged" in supply.warning
+    with pytest.raises(SiftwatchError, match="damaged"):
+        FileSupply(file)

@@ -1,0 +1,133 @@
+"""The inbox, and the suppression rules that thin it."""
+
+import ipaddress
+import json
+import time
+
+import polars as pl
+import pytest
+from traffic import siftwatch
+
+from siftwatch import SiftwatchError, Workspace, read_flows
+from siftwatch.workspace.inbox import Inbox
+from siftwatch.workspace.suppressions import Suppressions
+
+
+@pytest.fixture
+def inbox(taught):
+    inbox = Inbox(taught)
+    assert inbox.refresh()
+    return inbox
+
+
+def largest(inbox):
+    return max(inbox.alerts(), key=lambda alert: alert.flows)
+
+
+def test_it_holds_the_stored_flows_alerts_gravest_first(inbox, taught, office):
+    alerts, buckets = inbox.alerts(), inbox.flagged_over_time(24)
+    flagged = taught.detector.predict(read_flows(office.monday))
+    assert not inbox.stale
+    assert not inbox.refresh()
+    assert [alert.severity for alert in alerts] == sorted(alert.severity for alert in alerts)
+    assert inbox.alerts(limit=2, offset=1) == alerts[1:3]
+    assert sum(alert.flows for alert in alerts) == pytest.approx(flagged.sum(), rel=0.02)
+    assert len(buckets) <= 24
+    assert [sum(column) for column in list(zip(*buckets, strict=True))[2:]] == [
+        len(flagged),
+        flagged.sum(),
+    ]
+
+
+def test_an_empty_workspace_has_an_empty_inbox(tmp_path):
+    inbox = Inbox(Workspace.create(tmp_path / "empty"))
+    inbox.refresh()
+    assert (inbox.alerts(), inbox.flagged_over_time()) == ([], [])
+
+
+@pytest.mark.parametrize(("verdict", "state"), [("attack", "confirmed"), ("benign", "dismissed")])
+def test_a_triaged_alert_stays_so_under_the_detector_that_it_taught(inbox, taught, verdict, state):
+    alert, version = largest(inbox), taught.log.version
+    action = inbox.triage(alert.id, verdict)
+    assert taught.log.version > version
+    assert inbox.refresh()
+    assert [(a.id, a.flows, a.action) for a in inbox.alerts(state)] == [
+        (alert.id, alert.flows, action)
+    ]
+    assert all(a.flows < alert.flows / 10 for a in inbox.alerts() if a.family == alert.family)
+    taught.undo(action)
+    inbox.refresh()
+    assert inbox.get(alert.id).state == "open"
+
+
+def test_a_rule_hides_existing_alerts_at_once_and_until_removed(inbox, taught):
+    alert, suppressions, version = largest(inbox), Suppressions(taught), taught.log.version
+    added = suppressions.add("ours", address=alert.targets[0], family=alert.family.upper())
+    assert inbox.get(alert.id).state == "suppressed"
+    assert added.flows == sum(hidden.flows for hidden in inbox.alerts("suppressed")) > 0
+    inbox.refresh()
+    assert inbox.get(alert.id).rule == added.rule.id
+    suppressions.remove(added.rule.id)
+    assert (inbox.counts()["suppressed"], suppressions.rules()) == (0, [])
+    assert taught.log.version == version
+
+
+def test_a_rule_takes_only_its_own_flows_out_of_a_larger_alert(inbox, taught):
+    alert = max(inbox.alerts(), key=lambda alert: len(alert.sources))
+    before = sum(a.flows for a in inbox.alerts())
+    Suppressions(taught).add("ours", source=alert.sources[1])
+    assert inbox.get(alert.id).state == "open"
+    inbox.refresh()
+    assert inbox.get(alert.id).sources == [s for s in alert.sources if s != alert.sources[1]]
+    assert sum(a.flows for a in inbox.alerts() + inbox.alerts("suppressed")) == before
+
+
+def test_a_rule_expires(inbox, taught):
+    suppressions = Suppressions(taught)
+    suppressions.add("lasting", port=1, expires="7d")
+    suppressions.add("brief", address="0.0.0.0/0", expires="2s")
+    while len(suppressions.active()) > 1:
+        time.sleep(0.05)
+    assert [standing.expired for standing in suppressions.rules()] == [False, True]
+    assert inbox.counts()["suppressed"] == 0
+
+
+@pytest.mark.parametrize(
+    ("rule", "cause"),
+    [
+        ({}, "needs an address"),
+        ({"source": "10.0.0.999"}, "not an address"),
+        ({"port": 70000}, "0 to 65535"),
+        ({"family": "prot scan"}, "no family"),
+        ({"port": 1, "expires": "soon"}, "span such as"),
+        ({"port": 1, "expires": "99999999999w"}, "span such as"),
+        ({"port": 1, "expires": "2001-01-01"}, "in the past"),
+    ],
+)
+def test_a_bad_rule_is_refused(taught, rule, cause):
+    with pytest.raises(SiftwatchError, match=cause):
+        Suppressions(taught).add("why", **rule)
+    assert Suppressions(taught).rules() == []
+
+
+def test_detect_drops_just_the_flows_that_rules_name(taught, office, tmp_path):
+    run = {"cwd": tmp_path}
+    options = ["-w", taught.path]
+    siftwatch("suppress", *options, "--port", 22, status=2)
+    siftwatch("suppress", *options, "--port", 445, "--reason", "inventory")
+    Suppressions(taught).add("partner", source="198.18.0.0/16", target="10.0.1.4")
+    rules = json.loads(siftwatch("suppress", *options, "--json").stdout)
+    assert [rule["flows"] > 0 for rule in rules] == [True, True]
+    siftwatch("model", "export", "sensor.model", *options, **run)
+    done = siftwatch("detect", office.tuesday, "--model", "sensor.model", "--scores", "s", **run)
+    flows, partner = read_flows(office.tuesday), ipaddress.ip_network("198.18.0.0/16")
+    named = pl.Series(
+        port == 445 or (ipaddress.ip_address(source) in partner and target == "10.0.1.4")
+        for source, target, port in flows.select("src_ip", "dst_ip", "dst_port").iter_rows()
+    )
+    attack = pl.Series(taught.detector.predict(flows))
+    flagged = pl.read_parquet(tmp_path / "s")["flagged"]
+    assert (attack & named).sum() > 100
+    assert not (flagged & named).any()
+    assert flagged.filter(attack & ~named).all()
+    assert "inventory" in done.stderr

@@ -97,6 +97,16 @@ def test_a_log_truncated_and_refilled_past_the_old_place_is_read_from_its_start(
     assert read + drain(follower) == sensor.written
 
 
+def test_a_log_replaced_by_a_longer_copy_is_not_read_again(sensor):
+    sensor.write(600)
+    log, follower = sensor.path, FollowedFile(sensor.path, Place())
+    read = drain(follower)
+    sensor.path = shutil.copy(log, log.with_name(".draft"))
+    sensor.write(5)
+    sensor.path.replace(log)
+    assert read + drain(follower) == sensor.written
+
+
 def test_zeeks_archive_is_searched_after_a_restart(sensor, tmp_path):
     sensor.write(600)
     follower = FollowedFile(sensor.path, Place())

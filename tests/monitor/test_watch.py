@@ -245,6 +245,13 @@ def test_damaged_stretches_of_a_log_are_passed_over(taught, office, tmp_path, ca
     assert "Skipped 1 row" in caplog.text
 
 
+@pytest.mark.parametrize("content", [b"a,b\n1,2\n", b"a,b\n1,2\n" * 99, b"\x89PNG\r\n\x1a\n\0\0"])
+def test_a_file_that_is_no_log_is_refused(taught, tmp_path, content):
+    (tmp_path / "other").write_bytes(content)
+    with pytest.raises(SiftwatchError, match="other"):
+        catch_up(taught, tmp_path / "other")
+
+
 def test_a_damaged_checkpoint_is_an_error(taught, office):
     catch_up(taught, office.tuesday)
     (checkpoint,) = (taught.path / "watches").glob("*.checkpoint")

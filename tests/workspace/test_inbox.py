@@ -54,7 +54,7 @@ def test_a_triaged_alert_stays_so_under_the_detector_that_it_taught(inbox, taugh
     assert [(a.id, a.flows, a.action) for a in inbox.alerts(state)] == [
         (alert.id, alert.flows, action)
     ]
-    assert all(a.flows < alert.flows / 10 for a in inbox.alerts() if a.family == alert.family)
+    assert set(inbox.rows(alert.id)).isdisjoint(r for a in inbox.alerts() for r in inbox.rows(a.id))
     taught.undo(action)
     inbox.refresh()
     assert inbox.get(alert.id).state == "open"

@@ -3,9 +3,14 @@
 import ipaddress
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from functools import lru_cache
 from typing import cast
 
 from siftwatch.alerts.alert import Alert
+
+# Every rule meets every alert, and parsing would be most of the work.
+_network = lru_cache(4096)(ipaddress.ip_network)
+_address = lru_cache(4096)(ipaddress.ip_address)
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,7 @@ class Rule:
         if not (0 < self.id < 2**32 and 0 <= (self.port or 0) <= 65535):
             raise ValueError("a rule's id or port is out of range")
         for network in filter(None, (self.address, self.source, self.target)):
-            ipaddress.ip_network(network)
+            _network(network)
 
     @property
     def scope(self) -> str:
@@ -52,8 +57,8 @@ class Rule:
 def _holds(network: str | None, addresses: Sequence[str]) -> bool:
     if network is None:
         return True
-    parsed = ipaddress.ip_network(network)
-    return bool(addresses) and all(ipaddress.ip_address(a) in parsed for a in addresses)
+    parsed = _network(network)
+    return bool(addresses) and all(_address(a) in parsed for a in addresses)
 
 
 def _short(network: str) -> str:

@@ -60,9 +60,7 @@ def watch(
     spare_inputs([path, *filter(None, [model])], out)
     if once and str(path) != "-" and not path.exists():
         raise SiftwatchError(f"{path}: no such file.")
-    signals: list[int] = []
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda number, _: signals.append(number))
+    signals = _catch_signals()
     supply = open_supply(workspace, model)
 
     from siftwatch.monitor.live import Watch
@@ -76,6 +74,19 @@ def watch(
         summary.require_flows("Standard input")
     hidden = [f"Rules hid {watching.suppressed:,} flows."] if watching.suppressed else []
     say(*summary.lines(), *hidden, tally_line(watching.tally))
+
+
+def _catch_signals() -> list[int]:
+    """A list that gains each request to stop. A second Ctrl-C does not wait."""
+    caught: list[int] = []
+
+    def note(number: int, _frame: object) -> None:
+        caught.append(number)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    signal.signal(signal.SIGTERM, note)
+    signal.signal(signal.SIGINT, note)
+    return caught
 
 
 def _output(form: Form, out: Path | None) -> "Callable[[list[Alert]], None]":

@@ -49,6 +49,15 @@ class Decoding:
         frames = [frame for frame in frames if frame.height]
         return pl.concat(frames, how="diagonal_relaxed") if frames else pl.DataFrame()
 
+    def refuse_strangers(self) -> None:
+        """At the end of a short file that is no log, say so. One just begun has `#` or `{`."""
+        state = self._feed.state
+        unread = state["held"].encode("latin-1") + self._held
+        if "layout" not in state and unread.strip()[:1] not in (b"", b"#", b"{"):
+            trial = Feed(self._feed.name, self._feed.options)
+            trial.push(unread)
+            trial.close()
+
     def _whole_lines(self, data: bytes) -> bytes:
         """One line past the readers' limit would otherwise stop every restart at that place."""
         end = data.find(b"\n")

@@ -66,8 +66,7 @@ class FollowedFile:
     def read(self) -> Piece:
         """What has been written since the last call. It does not wait."""
         data = self._read_on(self._file)
-        # While only a header has been read, a truncation leaves no trace but its copy.
-        if data is None or (self.place.offset < MARK and self._is_live() and self._rotations()):
+        if data is None or self._is_misplaced():
             data = self._find_place()
         # A sensor writes to the renamed file until it reopens, so a successor must have begun.
         while not data and self._file and not self._is_live() and (later := self._successor()):
@@ -142,6 +141,14 @@ class FollowedFile:
         place.finished = [*place.finished, _digest(place.head.encode("latin-1"))][-_REMEMBERED:]
         place.offset, place.head, place.tail = 0, "", ""
 
+    def _is_misplaced(self) -> bool:
+        """Whether the open file, though it holds what was read last, is the wrong one."""
+        if self.place.offset < MARK:
+            # While only a header has been read, a truncation leaves no trace but its copy.
+            return self._is_live() and bool(self._rotations())
+        # A tool such as rsync puts a longer copy in the log's place.
+        return not self._is_live() and head_of(self.path) == self.place.head.encode("latin-1")
+
     def _is_live(self) -> bool:
         return self._file is not None and is_at(self._file, self.path)
 
@@ -166,8 +173,6 @@ class FollowedFile:
 
 class FollowedPipe:
     """Standard input, or a named pipe. It has no place to come back to."""
-
-    place = None
 
     def __init__(self, path: Path) -> None:
         self.path = path

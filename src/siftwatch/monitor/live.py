@@ -7,8 +7,7 @@ never lose one, and the repeat has the same id, because the state it comes from 
 import logging
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
-from dataclasses import asdict
+from contextlib import ExitStack
 from pathlib import Path
 
 import polars as pl
@@ -19,9 +18,9 @@ from siftwatch.features.context import Context
 from siftwatch.flows import ReadOptions, ReadSummary
 from siftwatch.monitor.batch import Tally, judge_batch
 from siftwatch.monitor.checkpoint import Checkpoint
-from siftwatch.monitor.decoding import Decoding
-from siftwatch.monitor.following import FollowedFile, FollowedPipe, Place, is_pipe
+from siftwatch.monitor.following import is_pipe
 from siftwatch.monitor.health import Drift, Silence
+from siftwatch.monitor.stream import Stream
 from siftwatch.monitor.supply import Supply, WorkspaceSupply, require_sensor
 from siftwatch.workspace.recording import Recording
 
@@ -60,7 +59,7 @@ class Watch:
 
     @property
     def summary(self) -> ReadSummary:
-        return self._decoding.summary
+        return self._reading.summary
 
     def run(
         self, stopped: Callable[[], bool], *, once: bool = False, from_start: bool = False
@@ -69,41 +68,35 @@ class Watch:
         with ExitStack() as stack:
             if self._checkpoint:
                 stack.enter_context(self._checkpoint.claimed())
-            source = stack.enter_context(closing(self._resume(from_start)))
-            unsaved = urgent = ending = False
-            while not ending:
-                # Asked first, so that what was written before the signal still gets a reading.
-                ending = stopped()
-                piece = source.read()
-                if (flows := self._decoding.flows(piece)).height:
-                    urgent |= self._detect(flows)
+            stream = self._resume(from_start)
+            stack.callback(stream.close)
+            unsaved = urgent = False
+            for self._reading in stream.readings(stopped, once):
+                if self._reading.flows.height:
+                    urgent |= self._detect(self._reading.flows)
                 urgent |= self._supply.refresh()
-                unsaved |= bool(piece.data)
-                due = not self._checkpoint or piece.first or self._checkpoint.due(urgent)
+                unsaved |= self._reading.size > 0
+                due = not self._checkpoint or self._reading.rotated or self._checkpoint.due(urgent)
                 if unsaved and due:
                     self._save()
                     unsaved = urgent = False
                 self._tend()
-                ending |= piece.last or (once and bool(self._checkpoint) and not piece.data)
-                if not piece.data and not ending:
-                    source.wait()
             self._finish()
 
-    def _resume(self, from_start: bool) -> FollowedFile | FollowedPipe:
+    def _resume(self, from_start: bool) -> Stream:
         checkpoint = self._checkpoint
         state, trail = checkpoint.load() if checkpoint and not from_start else ({}, None)
-        self._decoding = Decoding(self._name, self._options, state.get("decoding"))
         self._context = Context(trail)
         self._incidents = ScreenedIncidents(state.get("incidents"))
         # Alerts that an earlier stop reported as ended, and that have gained no flow since.
         self._reported = set(state.get("reported", ()))
-        self._place = Place(**state.get("place", {}))
-        source = FollowedFile(self._path, self._place) if checkpoint else FollowedPipe(self._path)
+        stream = Stream(self._path, self._name, self._options, state.get("stream", {}))
+        self._reading = stream.opening()
         self._save()
         where = ", from where it was left" if state else ""
         where += " (it does not exist yet)" if checkpoint and not self._path.exists() else ""
         log.info("Watching %s with %s%s.", self._name, self._supply.title, where)
-        return source
+        return stream
 
     def _detect(self, flows: pl.DataFrame) -> bool:
         """True if a notice went out."""
@@ -140,8 +133,7 @@ class Watch:
     def _save(self, incidents: dict | None = None) -> None:
         if self._checkpoint:
             state = {
-                "place": asdict(self._place),
-                "decoding": self._decoding.state,
+                "stream": self._reading.state,
                 "incidents": incidents or self._incidents.state,
                 "reported": sorted(self._reported),
             }

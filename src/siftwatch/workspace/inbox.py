@@ -65,11 +65,10 @@ class Inbox:
                     "DELETE FROM alerts WHERE NOT watched AND id NOT IN (SELECT alert FROM triaged)"
                 )
                 taken = set(self._db.column("SELECT id FROM alerts"))
-                alerts = [alert for alert in found.alerts if alert.id not in taken]
-                self.store(alerts, version, watched=False)
+                self.store((a for a in found.alerts if a.id not in taken), version, watched=False)
                 connection.executemany(
                     "UPDATE alerts SET members = ? WHERE id = ?",
-                    ((found.packed_members(alert.id), alert.id) for alert in alerts),
+                    ((found.packed_members(alert.id), alert.id) for alert in found.alerts),
                 )
                 connection.execute("DELETE FROM activity WHERE NOT watched")
                 connection.executemany("INSERT INTO activity VALUES (0, ?,?,?)", found.activity)

@@ -32,9 +32,8 @@ def spread_rows(database: Database, alert_id: str) -> list[int]:
 
 
 def answers_about(database: Database, alert_id: str, label: str) -> list[Answer]:
-    if rows := spread_rows(database, alert_id):
-        flows = FlowStore(database).fetch(rows)
-    else:
+    flows = FlowStore(database).fetch(spread_rows(database, alert_id))
+    if not flows.height:
         lines = database.column("SELECT flow FROM alert_flows WHERE alert = ? ORDER BY n", alert_id)
         flows = KeptFlows(database).admit(from_json(lines)) if lines else pl.DataFrame()
     if not flows.height:

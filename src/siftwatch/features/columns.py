@@ -10,6 +10,11 @@ from siftwatch.features.addresses import Addresses
 from siftwatch.features.home import MULTICAST, infer_home
 from siftwatch.features.windows import COLUMNS as CONTEXT
 
+# The features that cannot leave the range 0 to 1.
+SHARES = (
+    *(name for name in CONTEXT if "failed" in name),
+    *("regularity", "system_port", "dynamic_port", "from_home", "to_home", "multicast"),
+)
 _SLOT_BITS = 16
 
 

@@ -7,17 +7,18 @@ import polars as pl
 from numpy.typing import NDArray
 
 from siftwatch.errors import SiftwatchError
-from siftwatch.features.columns import Network
+from siftwatch.features.columns import SHARES, Network
 from siftwatch.features.context import with_context
 from siftwatch.flows import feature_columns, is_flows
 
 MOST_CATEGORIES = 100  # of one column; rarer values count as unseen
+_LEAST_SPAN = np.float32(np.log(1000))  # of a flow's counts and volumes
 _LARGEST = 1e30  # keeps differences of single-precision values finite
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """Numbers are scaled so that the pool spans 0 to 1; text becomes one-hot columns or codes."""
+    """Numbers are scaled so that the pool lies in 0 to 1; text becomes one-hot columns or codes."""
 
     network: Network | None  # None for a feature table
     numbers: tuple[str, ...]
@@ -47,6 +48,11 @@ class Encoder:
             raise SiftwatchError("There is nothing to learn from: no column holds a feature.")
         ends = np.array([_ends(column) for column in numbers], np.float32).reshape(-1, 2)
         low, high = (_signed_log(ends) if log_scale else ends).T
+        if network and log_scale:
+            # A quiet log must not make every later flow look extreme.
+            share = np.isin(names, SHARES)
+            low = np.where(share, 0, low)
+            high = np.where(share, _signed_log(np.float32(1)), np.maximum(high, low + _LEAST_SPAN))
         span = np.where(high > low, high - low, np.float32(1))
         return cls(network, names, low, span, categories, log_scale, one_hot)
 

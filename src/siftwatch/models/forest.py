@@ -3,6 +3,7 @@
 A tree is a list of splits. Every row starts in leaf 0, and split k moves the rows of one leaf
 that lie above a cut to the new leaf k + 1. Scoring is then the same few instructions for
 every row, with no branches, so the processor runs a whole block of rows through each split.
+Features are rounded to 16-bit levels, which doubles the rows that fit in one instruction.
 """
 
 from dataclasses import dataclass
@@ -12,9 +13,11 @@ from numpy.typing import NDArray
 
 from siftwatch.jit import kernel
 
-BLOCK = 512  # rows scored together; their columns stay in the cache
+BLOCK = 1024  # rows scored together; their columns stay in the cache
+LEVELS = 8192  # steps from 0 to 1
 
 Floats = NDArray[np.float32]
+Shorts = NDArray[np.int16]
 Ints = NDArray[np.int32]
 
 
@@ -23,54 +26,75 @@ def as_columns(X: NDArray[np.floating]) -> Floats:
     return np.require(X.T, np.float32, ["C", "W"])
 
 
+def take_rows(X: Floats, rows: NDArray[np.int64]) -> Floats:
+    """`X[rows]`, kept column-major."""
+    return X.T.take(rows, axis=1).T
+
+
 @dataclass(frozen=True)
 class Forest:
     sizes: Ints  # (trees,) splits in each tree
-    leaves: Ints  # (trees, splits) the leaf that each split divides
+    leaves: Shorts  # (trees, splits) the leaf that each split divides
     features: Ints  # (trees, splits)
-    cuts: Floats  # (trees, splits)
+    cuts: Shorts  # (trees, splits) in levels
+    values: Floats  # (outputs, trees, splits + 1) what each leaf says
 
     def __post_init__(self) -> None:
         # The kernel checks no bounds, and these arrays may come from a file.
-        trees, splits = self.cuts.shape
-        if (
-            self.sizes.shape != (trees,)
-            or not self.leaves.shape == self.features.shape == self.cuts.shape
-            or self.sizes.max(initial=0) > splits
-            or self.features.min(initial=0) < 0
+        trees, splits = np.shape(self.cuts)
+        for array, kind, shape in (
+            (self.sizes, np.int32, (trees,)),
+            (self.leaves, np.int16, (trees, splits)),
+            (self.features, np.int32, (trees, splits)),
+            (self.cuts, np.int16, (trees, splits)),
+            (self.values, np.float32, (len(self.values), trees, splits + 1)),
         ):
-            raise ValueError("the forest's arrays do not fit together")
+            if not isinstance(array, np.ndarray) or (array.dtype, array.shape) != (kind, shape):
+                raise ValueError("the forest's arrays do not fit together")
+        if not self.sizes.max() <= splits < 2**15 or self.features.min(initial=0) < 0:
+            raise ValueError("the forest points outside its arrays")
 
-    def average(self, X: NDArray[np.floating], values: Floats) -> Floats:
-        """(outputs, rows): the mean over trees of `values[output, tree, leaf of the row]`."""
-        trees, splits = self.cuts.shape
-        if values.shape[1:] != (trees, splits + 1) or self.features.max(initial=-1) >= X.shape[1]:
-            raise ValueError("the forest does not fit these features or values")
-        values = np.require(values, np.float32, ["C", "W"])
-        return (
-            _total(as_columns(X), self.sizes, self.leaves, self.features, self.cuts, values) / trees
-        )
+    def predict(self, X: NDArray[np.floating]) -> Floats:
+        """(outputs, rows): the mean, over the trees, of the values of each row's leaf."""
+        if self.features.max(initial=-1) >= X.shape[1]:
+            raise ValueError("the forest needs more features than these rows have")
+        values = np.ascontiguousarray(self.values)
+        totals = _total(as_columns(X), self.sizes, self.leaves, self.features, self.cuts, values)
+        return np.divide(totals, len(self.sizes), out=totals)
+
+
+@kernel
+def fill_levels(columns: Floats, start: int, levels: Shorts) -> None:
+    """Round as many rows, from `start` on, as `levels` holds."""
+    for feature in range(len(columns)):
+        x, out = columns[feature, start : start + levels.shape[1]], levels[feature]
+        for i in range(len(x)):
+            out[i] = np.int32(min(max(x[i], np.float32(-1)), np.float32(2)) * np.float32(LEVELS))
 
 
 @kernel
 def _total(
-    columns: Floats, sizes: Ints, leaves: Ints, features: Ints, cuts: Floats, values: Floats
+    columns: Floats, sizes: Ints, leaves: Shorts, features: Ints, cuts: Shorts, values: Floats
 ) -> Floats:
     totals = np.zeros((len(values), columns.shape[1]), np.float32)
-    at = np.empty(BLOCK, np.uint32)
+    # Vectors that start on a cache line load twice as fast.
+    spare = np.zeros((len(columns) + 2) * BLOCK, np.int16)
+    first = (64 - np.int64(spare.ctypes.data) % 64) // 2
+    at = spare[first : first + BLOCK]
+    levels = spare[first + BLOCK : first - BLOCK].reshape((len(columns), BLOCK))
     for start in range(0, columns.shape[1], BLOCK):
-        rows = min(BLOCK, columns.shape[1] - start)
+        fill_levels(columns, start, levels)
         for tree in range(len(sizes)):
-            for i in range(rows):
+            for i in range(BLOCK):
                 at[i] = 0
             for split in range(sizes[tree]):
-                x = columns[features[tree, split], start : start + rows]
-                leaf, cut = np.uint32(leaves[tree, split]), cuts[tree, split]
-                new = np.uint32(split + 1)
-                for i in range(rows):
-                    at[i] = max(at[i], np.uint32(new * ((at[i] == leaf) & (x[i] > cut))))
+                feature, leaf, cut = features[tree, split], leaves[tree, split], cuts[tree, split]
+                new = np.int16(split + 1)
+                for i in range(BLOCK):
+                    moves = (at[i] == leaf) & (levels[feature, i] > cut)
+                    at[i] = max(at[i], new if moves else np.int16(0))
             for output in range(len(values)):
-                total, value = totals[output, start : start + rows], values[output, tree]
-                for i in range(rows):
-                    total[i] += value[at[i]]
+                total, value = totals[output, start : start + BLOCK], values[output, tree]
+                for i in range(len(total)):
+                    total[i] += value[np.uint16(at[i])]
     return totals

@@ -1,12 +1,12 @@
 """Growing a `Forest` from labelled rows."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
 from siftwatch.jit import kernel
-from siftwatch.models.forest import Floats, Forest, Ints, as_columns
-
-MAX_SPLITS = 255  # bounds the cost of scoring, however many answers there are
+from siftwatch.models.forest import Forest, Ints, Shorts, as_columns, fill_levels
 
 Doubles = NDArray[np.float64]
 Rows = NDArray[np.int64]
@@ -14,50 +14,56 @@ Rows = NDArray[np.int64]
 
 def grow(
     X: NDArray[np.floating],
-    classes: Rows,
+    classes: NDArray,
     weights: Doubles,
-    seed: int,
-    trees: int = 100,
-    tries: int | None = None,
-) -> tuple[Forest, Floats]:
-    """A forest, and the weight of each class in each leaf, as (classes, trees, leaves).
+    samples: list[Rows],
+    rng: np.random.Generator,
+    tries: int,
+    most_splits: int = 255,
+) -> Forest:
+    """A tree for each sample of row numbers. Output c is the weight of class c in each leaf.
 
     Each split is the best, by Gini impurity, of `tries` random cuts on different features.
-    The leaf with the most impurity is split first, until all are pure or the tree is full.
+    The least pure leaf is split first, until all are pure or the tree has `most_splits`,
+    which bounds the cost of scoring.
     """
-    splits = min(MAX_SPLITS, max(len(X) - 1, 0))
-    sizes = np.zeros(trees, np.int32)
-    leaves, features = np.zeros((2, trees, splits), np.int32)
-    cuts = np.zeros((trees, splits), np.float32)
-    mass = np.zeros((trees, splits + 1, classes.max(initial=0) + 1))
-    columns, rng = as_columns(X), np.random.default_rng(seed)
-    classes, weights = classes.astype(np.int64), weights.astype(np.float64)
-    tries = tries or max(1, int(len(columns) ** 0.5))
-    for tree, tree_seed in enumerate(rng.integers(2**31, size=trees)):
-        sizes[tree] = _grow_tree(
-            columns, classes, weights, tries, tree_seed,
-            leaves[tree], features[tree], cuts[tree], mass[tree],
-        )  # fmt: skip
+    classes = classes.astype(np.int64)
+    trees, splits = len(samples), min(most_splits, max(map(len, samples)))
+    sizes, features = np.zeros(trees, np.int32), np.zeros((trees, splits), np.int32)
+    leaves, cuts = np.zeros((2, trees, splits), np.int16)
+    mass = np.zeros((trees, splits + 1, classes.max(initial=1) + 1))
+    levels = np.empty(X.shape[::-1], np.int16)
+    fill_levels(as_columns(X), 0, levels)
+    data = (levels, classes, weights.astype(np.float64))
+    for t, seed in enumerate(rng.integers(2**31, size=trees)):
+        tree = (leaves[t], features[t], cuts[t], mass[t])
+        sizes[t] = _grow_tree(*data, samples[t].astype(np.int64), tries, seed, *tree)
     used = sizes.max()
-    forest = Forest(sizes, *(array[:, :used].copy() for array in (leaves, features, cuts)))
-    return forest, np.ascontiguousarray(mass[:, : used + 1].transpose(2, 0, 1), np.float32)
+    values = np.ascontiguousarray(mass[:, : used + 1].transpose(2, 0, 1), np.float32)
+    return Forest(sizes, *(array[:, :used].copy() for array in (leaves, features, cuts)), values)
+
+
+def shares(forest: Forest, classes: slice) -> Forest:
+    """The same trees, giving each of these classes' share of a leaf's weight."""
+    total = forest.values.sum(axis=0).clip(1e-30)
+    return replace(forest, values=forest.values[classes] / total)
 
 
 @kernel
 def _grow_tree(
-    columns: Floats,
+    columns: Shorts,
     classes: Rows,
     weights: Doubles,
+    order: Rows,
     tries: int,
     seed: int,
-    leaves: Ints,
+    leaves: Shorts,
     features: Ints,
-    cuts: Floats,
+    cuts: Shorts,
     mass: Doubles,
 ) -> int:
     np.random.seed(seed)  # numba's own generator, one to a thread
-    order = np.arange(len(classes))
-    starts, stops = np.zeros(len(mass), np.int64), np.full(len(mass), len(classes))
+    starts, stops = np.zeros(len(mass), np.int64), np.full(len(mass), len(order))
     impurity = np.zeros(len(mass))
     impurity[0] = _weigh(order, classes, weights, mass[0])
     size = 0
@@ -89,11 +95,11 @@ def _grow_tree(
 
 @kernel
 def _best_cut(
-    columns: Floats, rows: Rows, classes: Rows, weights: Doubles, tries: int, class_count: int
-) -> tuple[int, np.float32]:
+    columns: Shorts, rows: Rows, classes: Rows, weights: Doubles, tries: int, class_count: int
+) -> tuple[int, int]:
     untried = np.arange(len(columns))
     sides = np.empty((2, class_count))
-    best, best_cut, least = -1, np.float32(0), np.inf
+    best, best_cut, least = -1, 0, np.inf
     for left in range(len(columns), 0, -1):
         pick = int(np.random.random() * left)
         feature, untried[pick] = untried[pick], untried[left - 1]
@@ -101,9 +107,9 @@ def _best_cut(
         low = high = x[rows[0]]
         for row in rows:
             low, high = min(low, x[row]), max(high, x[row])
-        cut = np.float32(low + np.random.random() * (high - low))
-        if not cut < high:
+        if low == high:
             continue
+        cut = low + int(np.random.random() * (high - low))
         sides.fill(0)
         for row in rows:
             sides[int(x[row] > cut), classes[row]] += weights[row]

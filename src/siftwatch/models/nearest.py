@@ -4,7 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from siftwatch.jit import kernel
-from siftwatch.models.forest import BLOCK, Floats, as_columns
+from siftwatch.models.forest import Floats, as_columns
+
+_BLOCK = 256  # rows compared together; their columns stay in the cache
 
 
 def nearest(X: NDArray[np.floating], points: NDArray[np.floating]) -> Floats:
@@ -17,13 +19,13 @@ def nearest(X: NDArray[np.floating], points: NDArray[np.floating]) -> Floats:
 @kernel(fastmath={"contract", "nsz"})
 def _least_squares(columns: Floats, points: Floats) -> Floats:
     result = np.full(columns.shape[1], np.inf, np.float32)
-    total = np.empty(BLOCK, np.float32)
-    for start in range(0, len(result), BLOCK):
-        least = result[start : start + BLOCK]
+    total = np.empty(_BLOCK, np.float32)
+    for start in range(0, len(result), _BLOCK):
+        least = result[start : start + _BLOCK]
         for point in points:
             total.fill(0)
             for feature in range(len(columns)):
-                x, centre = columns[feature, start : start + BLOCK], point[feature]
+                x, centre = columns[feature, start : start + _BLOCK], point[feature]
                 for i in range(len(x)):
                     total[i] += (x[i] - centre) * (x[i] - centre)
             for i in range(len(least)):

@@ -29,6 +29,25 @@ def summarise(
     return rows, carried[rows]
 
 
+def summarise_classes(
+    X: NDArray[np.floating],
+    classes: NDArray[np.int64],
+    weights: NDArray[np.float64],
+    size: int,
+    seed: int,
+) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """About `size` rows, each class summarised alone in a share that grows as its square root."""
+    roots = np.sqrt(np.bincount(classes))
+    kept, carried = [], []
+    for label in np.flatnonzero(roots):
+        members = np.flatnonzero(classes == label)
+        places = int(np.ceil(size * roots[label] / roots.sum()))
+        rows, their_weights = summarise(X[members], weights[members], places, seed)
+        kept.append(members[rows])
+        carried.append(their_weights)
+    return np.concatenate(kept), np.concatenate(carried)
+
+
 @kernel
 def _to_grid(columns: NDArray[np.float32]) -> NDArray[np.int16]:
     features, rows = columns.shape

@@ -1,61 +1,179 @@
 """The default method: find the rare families first, then sharpen the boundary."""
 
-from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from siftwatch.learner.method import Answers, Matrix, Method, Model, Picks, Rows
-from siftwatch.models.forest import Floats, Forest
-from siftwatch.models.forest_growth import grow
+from siftwatch.learner.method import Answers, Matrix, Method, Model, Picks, Pool, Rows
+from siftwatch.learner.methods.default_model import (
+    THRESHOLD,
+    Examples,
+    ForestModel,
+    attack_forest,
+    committee,
+    family_forest,
+    rarity_forest,
+)
+from siftwatch.learner.methods.default_votes import Mask, Votes
+from siftwatch.models.envelope import Envelope
+from siftwatch.models.forest import Floats, take_rows
 from siftwatch.models.nearest import nearest
+from siftwatch.strategies.rarity import RaritySpace, out_of_place
+from siftwatch.strategies.summary import summarise, summarise_classes
+
+CANDIDATES = 50_000  # rows that questions are chosen from
+MOST_ANSWERS = 2000  # beyond this many, crowds of like answers are thinned
+SAMPLE = 8192  # rows that stand for the pool's ordinary traffic
+LARGEST_GROUP = 0.05  # of the flows: a flood counts for no more than this in the sample
+BACKGROUND_WEIGHT = 1 / 3  # of an unanswered row, against an answer's 1
+FEWEST_BENIGN = 8  # examples that a jury needs, or it would convict everything
+# How far outside the pool's range is unfamiliar. Until an attack is known this is the only
+# kind of alert, so it is quicker to speak.
+REACH, FIRST_REACH = 0.75, 0.4
+
+EXPLORE = "Unlike anything answered so far."
+TORN = "The answers so far cannot tell whether this is an attack."
+SUSPECT = "Resembles a known attack, but differs from those answered."
+CONFIRM = "A second opinion: one answer should not decide so many flows."
 
 
-@dataclass(frozen=True)
-class ForestModel(Model):
-    forest: Forest
-    shares: Floats  # (classes, trees, leaves) each class's share of each leaf
-    centre: Floats
-
-    def score(self, X: Matrix) -> Floats:
-        if len(self.shares) == 1:
-            distance = nearest(X, self.centre)
-            return 0.5 * distance / (1 + distance)
-        return 1 - self.forest.average(X, self.shares[:1])[0]
-
-    def classify(self, X: Matrix) -> Rows:
-        if len(self.shares) == 1:
-            return super().classify(X)
-        return self.forest.average(X, self.shares[1:]).argmax(axis=0) + 1
+class Candidates(NamedTuple):
+    rows: Rows
+    X: Matrix
+    placed: Matrix  # in the rarity space
 
 
 class Default(Method):
+    """Asks about rows that are far from every answer and that the answers leave in doubt.
+
+    The attributes below are what the ablations in `benchmarks/answers.py` switch off.
+    """
+
     model_type = ForestModel
     grouped = True
 
-    def fit(self, answers: Answers) -> Model:
-        X = self.pool.X
-        forest, mass = grow(X[answers.rows], answers.classes, answers.weights, self.seed)
-        shares = mass / np.maximum(mass.sum(axis=0), 1e-30)
-        return ForestModel(0.5, forest, shares, X.mean(axis=0, keepdims=True))
+    explore_every = 4  # one question in so many goes by distance alone
+    least_doubt = 0.1  # keeps the rows that the trees are sure of in the running
+    centre_stretch = 1.3  # the pool's centre counts as an answer, but as a distant one
+    draws = 256  # background rows in each tree
+    conviction = 0.6  # rows that the answers alone score above this leave the background
 
-    def choose(self, answers: Answers, model: Model, open_rows: NDArray[np.bool_], n: int) -> Picks:
-        X, groups = self.pool.X, self.pool.groups
-        p = model.score(X)
-        doubt = 4 * p * (1 - p)
-        distance = np.minimum(nearest(X, X[answers.rows[-500:]]), 1e3)
-        open_rows = open_rows.copy()
-        rows, reasons = [], []
-        while len(rows) < n and open_rows.any():
-            row = np.where(open_rows, (doubt + 0.02) * distance, -1).argmax()
-            rows.append(row)
-            torn = answers.attacks.any() and doubt[row] > 0.6
-            reasons.append(
-                "The detector cannot tell." if torn else "Unlike anything answered so far."
-            )
-            open_rows &= groups != groups[row]
-            distance = np.minimum(distance, nearest(X, X[[row]]))
-        return Picks(np.array(rows, np.int64), reasons)
+    def __init__(self, pool: Pool, seed: int) -> None:
+        super().__init__(pool, seed)
+        self._flows = np.bincount(pool.groups, pool.weights)
+        damping = np.minimum(1, LARGEST_GROUP * pool.weights.sum() / self._flows[pool.groups])
+        chances = pool.weights * damping
+        rng = np.random.default_rng(seed)
+        self._sample = rng.choice(len(chances), SAMPLE, p=chances / chances.sum())
+        self._sample_X = take_rows(pool.X, self._sample)
+        self._covered: tuple[Rows, Floats] | None = None
+
+    def fit(self, answers: Answers) -> Model:
+        rng = np.random.default_rng(self.seed)
+        answered = self._examples(self._thinned(answers))
+        if answers.attacks.any():
+            background = self._background(answers, answered, rng)
+            # In a small pool the same attacks would be drawn by most trees, and pass for benign.
+            flows = self._flows.sum() * len(background) / SAMPLE
+            draws = min(self.draws, int(np.ceil(flows / 16)))
+            forest, reach = attack_forest(answered, background, draws, rng), REACH
+        else:
+            forest, reach = rarity_forest(self._sample_X, rng), FIRST_REACH
+        return ForestModel(THRESHOLD, forest, family_forest(answered, rng), self._envelope, reach)
+
+    def choose(self, answers: Answers, model: Model, open_rows: Mask, n: int) -> Picks:
+        rows, X, placed = self._candidates
+        groups, open_rows = self.pool.groups[rows], open_rows[rows]
+        thinned, told = self._thinned(answers), len(answers.rows)
+        # Not the detector's score: its background would hide attacks that look ordinary.
+        rng = np.random.default_rng([self.seed, told])
+        chance = committee(self._examples(thinned), rng).predict(X)[0]
+        doubt = np.minimum(chance, 1 - chance) + self.least_doubt
+        distance = self._distance_to(thinned.rows)
+        unconfirmed = self._votes(answers).unconfirmed[groups]
+
+        picks, reasons = [], []
+        # Turns count answers, so the mix is the same however many are asked at a time.
+        for turn in range(told, told + n):
+            explore = turn % self.explore_every == 0
+            confirm = turn % 5 == 1 and (open_rows & unconfirmed).any()
+            allowed = open_rows & unconfirmed if confirm else open_rows
+            if not allowed.any():
+                break
+            pick = np.where(allowed, distance if explore else distance * doubt, -1).argmax()
+            picks.append(pick)
+            reasons.append(CONFIRM if confirm else EXPLORE if explore else _reason(chance[pick]))
+            open_rows &= groups != groups[pick]
+            distance = np.minimum(distance, nearest(placed, placed[[pick]]))
+        return Picks(rows[picks], reasons)
+
+    def doubts(self, answers: Answers) -> Rows:
+        thinned = self._thinned(answers)
+        placed = self._space.place(take_rows(self.pool.X, thinned.rows))
+        misplaced = np.isin(answers.rows, thinned.rows[out_of_place(placed, thinned.attacks)])
+        outvoted = self._votes(answers).outvoted(self.pool.groups[answers.rows], answers.attacks)
+        return answers.rows[misplaced | outvoted]
+
+    def _votes(self, answers: Answers) -> Votes:
+        return Votes.count(self.pool, self._flows, answers)
+
+    def _thinned(self, answers: Answers) -> Answers:
+        if len(answers.rows) <= MOST_ANSWERS:
+            return answers
+        X = take_rows(self.pool.X, answers.rows)
+        kept, weights = summarise_classes(
+            X, answers.classes, answers.weights, MOST_ANSWERS, self.seed
+        )
+        return Answers(answers.rows[kept], answers.classes[kept], weights)
+
+    def _examples(self, answers: Answers) -> Examples:
+        return Examples(take_rows(self.pool.X, answers.rows), answers.classes, answers.weights)
+
+    def _background(
+        self, answers: Answers, answered: Examples, rng: np.random.Generator
+    ) -> Examples:
+        """Unanswered rows, presumed benign unless the answers say otherwise."""
+        votes, groups = self._votes(answers), self.pool.groups[self._sample]
+        classes = votes.condemned[groups].astype(np.int64)
+        presumed = Examples(self._sample_X, classes, np.full(SAMPLE, BACKGROUND_WEIGHT))
+        presumed = presumed[~np.isin(self._sample, answers.rows) & ~votes.mixed[groups]]
+        # Where attacks are common they must leave, or they would teach the trees to ignore them.
+        stand_ins = np.clip(FEWEST_BENIGN - (~answers.attacks).sum(), 0, len(presumed))
+        jury = attack_forest(answered, presumed, stand_ins, rng, trees=32, tries=8, halves=True)
+        convicted = jury.predict(presumed.X)[0] > self.conviction
+        return presumed[~convicted | (presumed.classes > 0)]
+
+    def _distance_to(self, rows: Rows) -> Floats:
+        """From each candidate to the nearest of these rows, or to the centre of the pool."""
+        placed = self._candidates.placed
+        if self._covered and np.array_equal(self._covered[0], rows[: len(self._covered[0])]):
+            known, distance = self._covered
+        else:
+            centre = self._space.place(self._sample_X).mean(axis=0, keepdims=True)
+            known, distance = rows[:0], self.centre_stretch * nearest(placed, centre)
+        new = self._space.place(take_rows(self.pool.X, rows[len(known) :]))
+        distance = np.minimum(distance, nearest(placed, new))
+        self._covered = rows, distance
+        return distance
+
+    @cached_property
+    def _space(self) -> RaritySpace:
+        return RaritySpace.fit(self._sample_X)
+
+    @cached_property
+    def _envelope(self) -> Envelope:
+        return Envelope.around(self.pool.X)
+
+    @cached_property
+    def _candidates(self) -> Candidates:
+        rows = summarise(self.pool.X, self.pool.weights, CANDIDATES, self.seed)[0]
+        X = take_rows(self.pool.X, rows)
+        return Candidates(rows, X, self._space.place(X))
+
+
+def _reason(chance: float) -> str:
+    return EXPLORE if chance < 0.2 else TORN if chance < 0.8 else SUSPECT
 
 
 class Random(Default):
@@ -63,9 +181,9 @@ class Random(Default):
 
     grouped = False
 
-    def choose(self, answers: Answers, model: Model, open_rows: NDArray[np.bool_], n: int) -> Picks:
+    def choose(self, answers: Answers, model: Model, open_rows: Mask, n: int) -> Picks:
         # Each row waits an exponential time, shorter the more flows it stands for.
-        waits = np.random.default_rng(self.seed).exponential(size=len(open_rows))
+        waits = np.random.default_rng([self.seed, 2]).exponential(size=len(open_rows))
         rows = np.flatnonzero(open_rows)
         rows = rows[np.argsort(waits[rows] / self.pool.weights[rows])[:n]]
         return Picks(rows, ["Drawn at random."] * len(rows))

@@ -1,6 +1,7 @@
 """`review`, `ask`, `answer` and `undo`: the analyst's loop."""
 
 import os
+import signal
 from dataclasses import asdict
 from enum import StrEnum
 from typing import Annotated
@@ -67,6 +68,7 @@ def review(
     say("The page is at that address. Press Ctrl-C to stop.")
     if not no_browser:
         server.open_browser()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     server.run()
     say("Stopped. Every answer is saved.")
     os._exit(0)  # a training still under way is not worth waiting for

@@ -22,15 +22,17 @@ class Bar(NamedTuple):
     x: float
     width: float
     height: float
-    count: int
+    flows: int
 
 
 def gauge(standout: Standout) -> Gauge:
-    """A value and its ordinary range, on a logarithmic axis that includes zero."""
-    scale = float if standout.unit == "share" else math.asinh
+    """A value and its ordinary range, on an axis that is logarithmic unless both are shares."""
+    share = standout.low >= 0 and standout.high <= 1 and 0 <= standout.value <= 1
+    share &= standout.unit in ("share", "")
+    scale = float if share else math.asinh
     low, high, value = map(scale, (standout.low, standout.high, standout.value))
     # The axis goes well past the range, so that a value just outside it looks no worse than it is.
-    reach = 1.0 if standout.unit == "share" else high + math.log(_FAR)
+    reach = 1.0 if share else high + math.log(_FAR)
     least, most = min(0, low, value), max(reach, value)
     low, high, value = (
         _MARGIN + (100 - 2 * _MARGIN) * (x - least) / (most - least or 1)

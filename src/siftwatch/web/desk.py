@@ -4,6 +4,7 @@ import threading
 import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -50,9 +51,10 @@ class Desk:
         self._lock = threading.Lock()
         self._trainer = ThreadPoolExecutor(1, "training")
         self.survey: Survey | None = None
+        self.warm = False  # until questions have been chosen once, kernels may be compiling
         # The tabs of a server that was killed would keep the best questions from everyone.
         self._questions.release(_ASKER)
-        self.first_training = self._trainer.submit(self._survey)
+        self._surveying = self._trainer.submit(self._survey)
 
     def current(self, tab: str, mode: Mode, patience: float) -> Question | None:
         """The question to show, or None if none is left. `TimeoutError` while it is on its way."""
@@ -66,11 +68,21 @@ class Desk:
             with self._lock:
                 if question := self._advance(seat):
                     return question
+                if not seat.seen:  # word of a reload's leaving came after its return
+                    raise TimeoutError
                 if refill is refills[-1]:
                     seat.refilled_for = None  # so that a reload tries again
                     if error:
                         raise error
         return question
+
+    def resurvey(self, patience: float | None = None) -> None:
+        """Bring `survey` up to date, but wait no longer than this for it."""
+        with self._lock:
+            if self._surveying.done():
+                self._surveying = self._trainer.submit(self._survey)
+        with suppress(TimeoutError):
+            self._surveying.result(patience)
 
     def leave(self, tab: str) -> None:
         """Let others have a tab's questions. If it comes back, it carries on where it was."""
@@ -141,6 +153,7 @@ class Desk:
             held = [offer.question.row for offer in seat.waiting]
             held += [seat.current.row] if seat.current and seat.seen else []
         self._questions.hold_only(seat.asker, held)
+        self.warm = True
 
     def _ask(self, seat: _Seat) -> list[Question]:
         if seat.mode == "audit":

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
+
+import polars as pl
 
 from siftwatch.alerts.alert import SEVERITIES, Alert, counted
 from siftwatch.features.norms import spell
-from siftwatch.flows import FLOW_SCHEMA
+from siftwatch.flows import FLOW_SCHEMA, feature_columns
 
 Flow = dict[str, Any]
 _LONGEST_VALUE = 2000
@@ -38,7 +41,9 @@ def bracketed(address: str) -> str:
 
 
 def state(flow: Flow) -> str:
-    return _STATES.get(flow["state"], flow["state"] or "") if flow["proto"] != "icmp" else ""
+    if flow["proto"] != "tcp":  # only TCP opens and closes
+        return "no reply" if flow["dst_packets"] == 0 else ""
+    return _STATES.get(flow["state"], flow["state"] or "")
 
 
 def moment(value: datetime | str | None, form: str = "%Y-%m-%d %H:%M:%S") -> str:
@@ -57,18 +62,20 @@ def cell(value: object, longest: int = _LONGEST_VALUE) -> str:
 
 def words(row: Flow, most: int = 4) -> list[str]:
     """A table row's first few categories, which are the nearest thing it has to a name."""
-    named = (value for name, value in row.items() if isinstance(value, str) and name != "uid")
+    named = (value for value in _features(row).values() if isinstance(value, str))
     return [cell(value, _LONGEST_BRIEF) for value in named if value != "-"][:most]
 
 
 def figures(row: Flow, most: int = 4) -> list[str]:
-    numbers = ((name, value) for name, value in row.items() if isinstance(value, float) and value)
+    numbers = (
+        (n, value) for n, value in _features(row).items() if isinstance(value, float) and value
+    )
     return [f"{cell(name, _LONGEST_BRIEF)} {spell(value)}" for name, value in numbers][:most]
 
 
 def in_common(flow: Flow, other: Flow) -> str:
     if not is_flow(flow):
-        names = [name for name in flow if name != "uid"]
+        names = _features(flow)
         return f"{sum(flow[n] == other.get(n) for n in names)} of {len(names)} values the same"
     titles = {"src_ip": "source", "dst_ip": "destination", "dst_port": "port"}
     shared = [title for name, title in titles.items() if flow[name] == other[name]]
@@ -79,6 +86,16 @@ def conditions(alert: Alert) -> dict[str, Any]:
     """The narrowest suppression that hides this alert."""
     lists: dict[str, list] = {"source": alert.sources, "target": alert.targets, "port": alert.ports}
     return {"family": alert.family} | {k: only[0] for k, only in lists.items() if len(only) == 1}
+
+
+def _features(row: Flow) -> Flow:
+    """Without ids, which say nothing, and labels, which would answer the question."""
+    return {name: row[name] for name in _feature_names(tuple(row))}
+
+
+@lru_cache(maxsize=8)
+def _feature_names(names: tuple[str, ...]) -> list[str]:
+    return feature_columns(pl.Schema(dict.fromkeys(names, pl.Float64)))[0]
 
 
 FILTERS: dict[str, Callable[..., Any]] = {

@@ -68,7 +68,8 @@ def activity(workspace: Workspace, flow: pl.DataFrame) -> Activity:
     )
     return Activity(
         *(host, peer, moment, start, end),
-        *(_counts(some, start, end) for some in (own, own.filter(_involves(peer)))),
+        _counts(own, start, end),
+        _counts(own.filter(_involves(peer)), start, end),
         own.select(_other_end(host).n_unique()).item(),
         near.filter(~_involves(host)).select(_other_end(peer).n_unique()).item(),
         [(proto if port is None else f"{port}/{proto}", n) for proto, port, n in ports.rows()],

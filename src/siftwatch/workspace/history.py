@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from siftwatch.errors import SiftwatchError
-from siftwatch.labels import BENIGN
 from siftwatch.workspace.answers import Answer
 from siftwatch.workspace.search import required_label
 from siftwatch.workspace.workspace import Workspace
@@ -94,14 +93,18 @@ class History:
 
     def families(self) -> list[Family]:
         """In the order that they were found, which a new one does not disturb."""
-        found = self._db.rows(
-            "SELECT label, flows, (SELECT count(*) FROM standing_actions s WHERE s.id <= first "
-            "AND EXISTS (SELECT 1 FROM verdicts WHERE action = s.id)), who, at "
-            "FROM (SELECT label, count(*) AS flows, min(action) AS first FROM verdicts "
-            "WHERE label != ? GROUP BY label) JOIN actions ON id = first ORDER BY first, label",
-            BENIGN,
-        )
-        return [Family(*values) for values in found]
+        found: dict[str, Family] = {}
+        with self._db.reading():
+            counts = self._workspace.log.families()
+            actions = self._db.rows(
+                "SELECT id, kind, who, at, (SELECT label FROM verdicts WHERE action = id) AS label "
+                "FROM actions WHERE label IS NOT NULL ORDER BY id"
+            )
+            for step, (action, kind, who, at, label) in enumerate(actions, 1):
+                for name in self._labels(action, kind, "verdicts") if kind == "import" else [label]:
+                    if name in counts and name not in found:
+                        found[name] = Family(name, counts[name], step, who, at)
+        return list(found.values())
 
     def analysts(self) -> dict[str, int]:
         """How many actions that still answer some flow each analyst has made, most first."""
@@ -141,13 +144,20 @@ class History:
             number,
         )[0]
         standing = self._db.value("SELECT count(*) FROM verdicts WHERE action = ?", number)
-        # Only an import mixes labels; for the rest, one flow speaks for a million.
-        labels = self._db.column(
-            f"SELECT DISTINCT label FROM {'verdicts' if standing else 'answers'} "
-            "WHERE action = ? AND label IS NOT NULL LIMIT ?",
-            *(number, -1 if action["kind"] == "import" else 1),
-        )
         return Entry(
-            *(number, action["kind"], action["who"], action["at"], action["note"]),
-            *(json.loads(action["detail"]), bool(action["undone"]), flows, standing, labels, row),
+            action=number,
+            **{name: action[name] for name in ("kind", "who", "at", "note")},
+            detail=json.loads(action["detail"]),
+            undone=bool(action["undone"]),
+            flows=flows,
+            standing=standing,
+            labels=self._labels(number, action["kind"], "verdicts" if standing else "answers"),
+            row=row,
+        )
+
+    def _labels(self, action: int, kind: str, table: str) -> list[str]:
+        # Only an import mixes labels; in any other action, one flow speaks for a million.
+        return self._db.column(
+            f"SELECT DISTINCT label FROM {table} WHERE action = ? AND label IS NOT NULL LIMIT ?",
+            *(action, -1 if kind == "import" else 1),
         )

@@ -163,13 +163,12 @@ def _matching(workspace: Workspace, wanted: Filter) -> tuple[pl.LazyFrame, int]:
 
 def _flow_conditions(wanted: Filter) -> list[pl.Expr]:
     conditions = [
-        _within("src", network) | _within("dst", network)
-        for network in _words(wanted.address.replace(",", " "))
+        _within("src", network) | _within("dst", network) for network in _listed(wanted.address)
     ]
-    if ranges := [_port_range(text) for text in _words(wanted.port.replace(",", " "))]:
+    if ranges := [_port_range(text) for text in _listed(wanted.port)]:
         ends = pl.col("src_port", "dst_port")
         conditions.append(pl.any_horizontal(ends.is_between(*ports) for ports in ranges))
-    if names := _words(wanted.service.lower().replace(",", " ")):
+    if names := _listed(wanted.service.lower()):
         # Zeek lists every service that it saw in a flow, with commas between.
         listed = f"(^|,)({'|'.join(map(pl.escape_regex, names))})(,|$)"
         conditions.append(pl.col("service").str.contains(listed) | pl.col("proto").is_in(names))
@@ -189,10 +188,10 @@ def _term(term: str, schema: pl.Schema) -> pl.Expr:
         raise SiftwatchError(f"There is no column {name!r}.{near}")
     column, compare = pl.nth(schema.names().index(name)), _COMPARISONS[sign]
     value: object = text
-    if not text:
-        return compare(column.is_null(), True)
-    if name in ("src_ip", "dst_ip") and is_flows(schema):
-        return compare(_within(name[:3], text), True)
+    if not text or (name in ("src_ip", "dst_ip") and is_flows(schema)):
+        if sign not in ("=", "!="):
+            raise SiftwatchError(f"In {term!r}, only = or != makes sense.")
+        return compare(_within(name[:3], text) if text else column.is_null(), True)
     if schema[name] == pl.Datetime:
         value = _time(text)
     elif not schema[name].is_numeric():
@@ -233,6 +232,11 @@ def _time(text: str) -> datetime:
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         raise SiftwatchError(f"{text!r} is not a time like 2026-03-02 14:30.") from None
+
+
+def _listed(text: str) -> list[str]:
+    # A stray comma must not pass for an empty field, which matches every flow.
+    return _words(text.replace(",", " ")) or _words(text)
 
 
 def _words(text: str) -> list[str]:

@@ -10,7 +10,8 @@ const main = document.querySelector("main");
 // By token, because the same port may later serve another workspace with the same action numbers.
 const steps = () => JSON.parse(sessionStorage.getItem(`steps ${token}`) ?? "[]");
 const keep = (list) => sessionStorage.setItem(`steps ${token}`, JSON.stringify(list.slice(-200)));
-const forget = (action) => keep(steps().filter((step) => step.action !== action));
+const forget = (url) => keep(steps().filter((step) => step.url !== url));
+const undoing = (action) => `/api/actions/${action}/undo`;
 
 /** One change at a time: a key pressed meanwhile would answer something not yet seen. */
 async function change(work, failed = (error) => complain(`Not saved. ${error.message}`)) {
@@ -26,8 +27,9 @@ async function change(work, failed = (error) => complain(`Not saved. ${error.mes
   }
 }
 
-function done(what, action) {
-  if (action) keep([...steps(), { action, what }]);
+function done(what, { action, rule }) {
+  const url = action ? undoing(action) : rule && `/api/suppressions/${rule.id}/remove`;
+  if (url) keep([...steps(), { url, what }]);
   say(what);
 }
 
@@ -43,7 +45,7 @@ export function answer(button) {
       const name = "flows" in reply ? `${reply.flows.toLocaleString("en")} of the matches` : about.name;
       const kept = reply.kept ? ` (${reply.kept.toLocaleString("en")} kept their answer)` : "";
       const label = details.family ?? verdict;
-      done(verdict === "skip" ? `Skipped ${name}` : `Answered ${label}: ${name}${kept}`, reply.action);
+      done(verdict === "skip" ? `Skipped ${name}` : `Answered ${label}: ${name}${kept}`, reply);
     });
   if ("many" in about || (verdict === "attack" && !family)) askDetails(verdict, about, send);
   else send({ family });
@@ -51,19 +53,23 @@ export function answer(button) {
 
 export function undoLast() {
   const step = steps().at(-1);
-  if (step) undo(step.action, step.what);
+  if (step) undo(step.url, `Undid “${step.what}”`);
   else say("Nothing to undo in this tab. History has every earlier answer.");
 }
 
-export function undo(action, what = "") {
+export function undoAction(button) {
+  undo(undoing(button.dataset.undoes), "Taken back");
+}
+
+function undo(url, message) {
   change(
     async () => {
-      await post(`/api/actions/${action}/undo`);
-      forget(action);
-      say(what ? `Undid “${what}”` : "Took that back");
+      await post(url);
+      forget(url);
+      say(message);
     },
     (error) => {
-      if (error.refused) forget(action); // or it would stand in the way of earlier steps for good
+      if (error.refused) forget(url); // or it would stand in the way of earlier steps for good
       complain(`Not undone. ${error.message}`);
     },
   );
@@ -77,7 +83,7 @@ export function submit(form) {
     async () => {
       const reply = await post(form.dataset.post, body);
       form.closest("dialog")?.close();
-      done(form.dataset.done, reply.action);
+      done(form.dataset.done, reply);
       if (form.dataset.next) location.assign(form.dataset.next);
     },
     fault ? (error) => (fault.textContent = error.message) : undefined,

@@ -1,6 +1,6 @@
 // What each kind of control does. Templates mark controls with data attributes.
 
-import { answer, submit, undo, undoLast } from "./actions.js";
+import { answer, submit, undoAction, undoLast } from "./actions.js";
 import "./keys.js";
 import { say } from "./server.js";
 import { select, start } from "./view.js";
@@ -8,7 +8,7 @@ import { select, start } from "./view.js";
 const CONTROLS = {
   "[data-verdict]": answer,
   "#undo": undoLast,
-  "[data-undoes]": (button) => undo(Number(button.dataset.undoes)),
+  "[data-undoes]": undoAction,
   "[data-opens]": openDialog,
   "[data-closes]": (button) => button.closest("dialog").close(),
   "[data-copy]": copy,
@@ -33,6 +33,8 @@ addEventListener("submit", (event) => {
   event.preventDefault();
   submit(event.target);
 });
+
+addEventListener("toggle", reveal, true);
 
 // A page brought back from the browser's memory would show answers as they were.
 addEventListener("pageshow", (event) => event.persisted && location.reload());
@@ -62,6 +64,10 @@ async function copy(button) {
     getSelection().selectAllChildren(text);
     say(`${button.dataset.copy} selected: press Ctrl+C`);
   }
+}
+
+function reveal({ target }) {
+  if (target.matches("details[open]")) target.scrollIntoView({ block: "nearest" });
 }
 
 function switchTheme() {

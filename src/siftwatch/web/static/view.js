@@ -15,6 +15,7 @@ export const subject = () => selected() ?? main.querySelector("[data-subject]");
 export function select(row, focus = true) {
   selected()?.removeAttribute("aria-current");
   row?.setAttribute("aria-current", "true");
+  if (row && row.id !== history.state) history.replaceState(row.id, ""); // for coming back
   if (row && focus) {
     row.focus({ preventScroll: true });
     row.scrollIntoView({ block: "nearest" });
@@ -33,14 +34,15 @@ export async function refresh() {
   const turn = ++latest;
   const fresh = await part(location.href);
   if (turn !== latest) return;
-  if (fresh.innerHTML === shown) return awaitNews();
-  shown = fresh.innerHTML;
-  show(fresh.content);
+  if (fresh.innerHTML !== shown) {
+    shown = fresh.innerHTML;
+    show(fresh.content);
+  }
   follow();
 }
 
 export function start() {
-  select(rows()[0]);
+  select(rows().find((row) => row.id === history.state) ?? rows()[0]);
   if (!selected()) main.focus();
   follow();
 }
@@ -64,11 +66,7 @@ function follow() {
     part(section.dataset.load).then((fresh) => section.replaceChildren(fresh.content), report);
   }
   recount();
-  awaitNews();
-}
-
-/** A view that is waiting for the server says how soon to ask again. */
-function awaitNews() {
+  // A view that is waiting for the server says how soon to ask again.
   const pending = main.querySelector("[data-pending]");
   if (pending) timer = setTimeout(poll, pending.dataset.pending);
 }

@@ -48,6 +48,7 @@ def alerts_page(
         rule=rule,
         rules=known,
         total=total,
+        watches=site.workspace.status().watches,
         **found,
     )
 

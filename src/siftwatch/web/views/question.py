@@ -15,6 +15,7 @@ from siftwatch.workspace.search import answer_flow
 pages, api = APIRouter(), APIRouter()
 Tab = Annotated[str | None, Header(alias="Siftwatch-Tab", pattern="^[0-9a-z]{1,32}$")]
 _PATIENCE = 1.0  # seconds that a request waits for training before the page says so
+_GLANCE = 0.1  # and before it makes do with the last training's evidence
 
 
 class Asking(Signed):
@@ -30,7 +31,7 @@ def question_page(
     except TimeoutError:
         tab = None
     if not tab:
-        return site.page(request, "learning.html", first=not site.desk.first_training.done())
+        return site.page(request, "learning.html", first=not site.desk.warm)
     if not question:
         return site.page(request, "finished.html", mode=mode, skipped=site.workspace.log.skipped())
     dossier = site.dossiers.dossier(question.row)
@@ -44,13 +45,15 @@ def leave(site: Here, tab: Tab = None) -> None:
 
 @pages.get("/flows/{row}")
 def flow_page(request: Request, site: Here, row: Number) -> Response:
-    learning = not site.desk.first_training.done()
+    site.desk.resurvey(_GLANCE)
+    learning = not site.desk.survey
     return site.page(request, "flow.html", dossier=site.dossiers.dossier(row), learning=learning)
 
 
 @pages.get("/flows/{row}/alike")
 def alike_page(request: Request, site: Here, row: Number, offset: Offset = 0) -> Response:
-    if not site.desk.first_training.done():
+    site.desk.resurvey(_GLANCE)
+    if not site.desk.survey:
         return site.page(request, "learning.html", first=True)
     alike, members = site.dossiers.alike(row, PAGE_SIZE, offset)
     return site.page(request, "alike.html", row=row, alike=alike, members=members, offset=offset)
@@ -82,7 +85,7 @@ def answer(site: Here, question: str, body: Answering) -> Done:
 @api.get("/flows/{row}")
 def dossier(site: Here, row: Number) -> dict[str, Any]:
     """A stored flow, its answer, and the evidence on it."""
-    site.desk.first_training.result()
+    site.desk.resurvey()
     found = site.dossiers.dossier(row)
     return vars(found) | {"standouts": [standout._asdict() for standout in found.standouts]}
 
@@ -90,7 +93,7 @@ def dossier(site: Here, row: Number) -> dict[str, Any]:
 @api.get("/flows/{row}/alike")
 def alike(site: Here, row: Number, limit: Limit = PAGE_SIZE, offset: Offset = 0) -> dict[str, Any]:
     """The flows that a question about this one stands for."""
-    site.desk.first_training.result()
+    site.desk.resurvey()
     summary, members = site.dossiers.alike(row, limit, offset)
     return {"alike": summary, "flows": members}
 

@@ -1,0 +1,119 @@
+"""How quickly the review page responds in a big workspace, in real Chromium.
+
+python benchmarks/page.py [FLOWS]
+"""
+
+import shutil
+import subprocess
+import sys
+import time
+
+import httpx
+import numpy as np
+from logs import SCRATCH, SIFTWATCH, synthetic_log, taught_workspace
+from playwright.sync_api import sync_playwright
+from timing import print_table, race
+
+from siftwatch import Workspace
+
+PRESSES = 100
+PAUSES = {"Page, half a second to read": 0.5, "Page, no pause at all": 0}
+
+# From the browser's own stamp on the key event to the end of the frame that shows the question.
+STOPWATCH = """() => {
+  let pressed;
+  window.laps = [];
+  addEventListener("keydown", (event) => (pressed = event.timeStamp), true);
+  new MutationObserver(() => {
+    if (!document.querySelector("article")) return;
+    requestAnimationFrame(() => setTimeout(() => laps.push(performance.now() - pressed)));
+  }).observe(document.querySelector("main"), { childList: true });
+}"""
+
+
+def fresh_workspace(flows):
+    """A copy of a workspace with 100 answers, which is made once."""
+    log, truth = synthetic_log(flows)
+    original, copy = SCRATCH / f"page-{flows}", SCRATCH / "page-copy"
+    if not original.exists():
+        shutil.rmtree(copy, ignore_errors=True)
+        taught_workspace(copy, log, truth, 100).database.close()
+        copy.rename(original)
+    shutil.rmtree(copy, ignore_errors=True)
+    return shutil.copytree(original, copy), truth
+
+
+def key_presses(page, truth, pause):
+    page.reload()
+    page.wait_for_selector("article")
+    page.evaluate(STOPWATCH)
+    for press in range(PRESSES):
+        time.sleep(pause)
+        if family := truth.get(page.text_content(".record dd")):
+            page.keyboard.press("a")
+            page.keyboard.insert_text(family)
+        page.keyboard.press("Enter" if family else "b")
+        page.wait_for_function("press => laps.length > press", arg=press)
+    return page.evaluate("laps")
+
+
+def waiting_for_training(workspace, truth):
+    """The plain way, with no browser or server: answer, retrain, choose."""
+    [question], laps = workspace.ask(1), []
+    for _ in range(PRESSES // 4):
+        start, family = time.perf_counter(), truth.get(question.flow["uid"])
+        workspace.answer(question.id, "attack" if family else "benign", family)
+        [question] = workspace.ask(1)
+        laps.append(1000 * (time.perf_counter() - start))
+    return laps
+
+
+def views(url):
+    address = httpx.URL(url)
+    token = {"Authorization": f"Bearer {address.params['token']}"}
+    with httpx.Client(
+        base_url=address.copy_with(query=None), headers=token, timeout=600, trust_env=False
+    ) as client:
+        question = max(client.post("/api/questions", json={}).json(), key=lambda q: q["size"])
+        row, host = question["row"], question["flow"]["src_ip"]
+        paths = {
+            "Evidence on a flow": f"/flows/{row}",
+            "The flows it stands for": f"/flows/{row}/alike",
+            "Its host's activity": f"/flows/{row}/activity",
+            "Search by address": f"/search?address={host}",
+            "Search by network and port": "/search?address=10.0.0.0/8&port=443",
+            "History": "/history",
+        }
+        return race(
+            {name: lambda p=path: client.get(p).raise_for_status() for name, path in paths.items()}
+        )
+
+
+def main(flows):
+    folder, truth = fresh_workspace(flows)
+    command = [*SIFTWATCH, "review", "-w", folder, "--no-browser", "--port", "0"]
+    server = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+    try:
+        url = server.stdout.readline().strip()
+        with sync_playwright() as playwright:
+            page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+            page.set_default_timeout(300_000)
+            page.goto(url)
+            laps = {name: key_presses(page, truth, pause) for name, pause in PAUSES.items()}
+        seconds = views(url)
+    finally:
+        server.terminate()
+        server.wait()
+    laps["`answer` then `ask`, in Python"] = waiting_for_training(Workspace.open(folder), truth)
+    print_table(
+        [f"Answer to next question, {flows:,} synthetic flows", "Median", "95th percentile"],
+        [
+            (name, *(f"{t:.0f} ms" for t in np.percentile(ms, [50, 95])))
+            for name, ms in laps.items()
+        ],
+    )
+    print_table(["View", "Median"], [(name, f"{1000 * s:.0f} ms") for name, s in seconds.items()])
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000)

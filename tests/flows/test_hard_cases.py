@@ -188,6 +188,11 @@ def test_eve_counts_each_flow_once_and_keeps_its_signatures(read):
     assert flows["signatures"].to_list() == ["A; B", None] and summary.other_events == 5
 
 
+def test_eve_without_flow_events_says_what_to_turn_on(read):
+    with pytest.raises(SiftwatchError, match=r"only 3 events of other kinds\. Add `flow`"):
+        read(json_lines(*eve_events()[0]))
+
+
 def test_eve_with_only_netflow_is_paired(read):
     alerts, netflows, _ = eve_events()
     flows, _ = read(json_lines(*alerts, *netflows))

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import polars as pl
 
@@ -17,6 +18,7 @@ from siftwatch.flows.syntax.text import TextRecords
 if TYPE_CHECKING:
     from siftwatch.flows.tables import TableRows
 
+Item = TypeVar("Item")
 # A block's records under each of its headers, and the lines that gave none.
 Parsed = tuple[list[tuple[Layout, pl.DataFrame]], ReadSummary]
 
@@ -51,12 +53,10 @@ class Decoder:
             yield from self._flows(self.records.parse(portion))
 
     def decode_all(self, blocks: Iterator[bytes]) -> Iterator[pl.DataFrame]:
-        """The flows in all the remaining blocks. Each is parsed while the last is converted."""
-        parsed = (self.records.parse(each) for block in blocks for each in in_portions(block))
-        with ThreadPoolExecutor(1) as thread:
-            coming = thread.submit(next, parsed, None)
-            while (ready := coming.result()) is not None:
-                coming = thread.submit(next, parsed, None)
+        """The flows in all the remaining blocks. Reading, parsing and converting overlap."""
+        portions = (portion for block in blocks for portion in in_portions(block))
+        with _ahead(portions) as read, _ahead(map(self.records.parse, read)) as parsed:
+            for ready in parsed:
                 yield from self._flows(ready)
         yield from self.finish()
 
@@ -72,3 +72,17 @@ class Decoder:
         for layout, records in sections:
             if len(records):
                 yield self.rows.push(records, layout)
+
+
+@contextmanager
+def _ahead(items: Iterator[Item]) -> Iterator[Iterator[Item]]:
+    """The items, each made on another thread while the one before it is in use."""
+
+    def in_turn(thread: ThreadPoolExecutor) -> Iterator[Item]:
+        coming = thread.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, items, None)
+            yield item
+
+    with ThreadPoolExecutor(1) as thread:
+        yield in_turn(thread)

@@ -37,10 +37,7 @@ def _add_column(hashes: np.ndarray, column: pl.Series, salt: np.uint64) -> None:
         lengths = column.str.len_bytes().fill_null(0).to_numpy()
         _add_text(hashes, np.frombuffer(text, np.uint8), _frozen(lengths), salt)
         return
-    start = 0
-    for chunk in column.to_physical().cast(pl.Float64).get_chunks():
-        _add_numbers(hashes[start : start + len(chunk)], _frozen(chunk.to_numpy()), salt)
-        start += len(chunk)
+    _add_numbers(hashes, _frozen(column.to_physical().cast(pl.Float64).to_numpy()), salt)
 
 
 def _frozen(array: np.ndarray) -> np.ndarray:

@@ -66,6 +66,9 @@ class SensorRows:
         return self._finished(self._pairer.push(rows) if self._pairer else rows)
 
     def finish(self) -> pl.DataFrame | None:
+        summary, advice = self._ledger.summary, self._sensor.no_flows_advice
+        if advice and summary.other_events and not (summary.flows or self._pairer):
+            summary.advise(advice)
         rows = self._pairer.finish() if self._pairer else None
         return None if rows is None else self._finished(rows)
 

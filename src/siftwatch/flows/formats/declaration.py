@@ -39,6 +39,7 @@ class Sensor:
     extras: tuple[str, ...] = ()  # Own fields to keep for the analyst.
     caveats: Mapping[str, str] = field(default_factory=dict)  # What the lack of a field costs.
     time_advice: str = "Times must be since the epoch, or like 2024-04-19 08:30:00."
+    no_flows_advice: str | None = None
     one_way: bool = False
     labelled: bool = True  # Whether a column called `label` is one.
     headerless: tuple[Headerless, ...] = ()

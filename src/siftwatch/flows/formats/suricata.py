@@ -56,6 +56,7 @@ SURICATA = Sensor(
     unusable={"no event_type": pl.col("event").is_null()},
     derive=_derive,
     extras=("signatures",),
+    no_flows_advice="Add `flow` to eve-log's types, or pass --input-format suricata-netflow.",
     labelled=False,
 )
 

@@ -10,10 +10,12 @@ from contextlib import contextmanager
 
 import polars as pl
 import pytest
-from traffic import siftwatch
+from traffic import make_flows, siftwatch
 
 from siftwatch import SiftwatchError, Workspace, read_flows
+from siftwatch.monitor import following
 from siftwatch.monitor.batch import Judging, raise_alerts
+from siftwatch.monitor.checkpoint import Checkpoint
 from siftwatch.monitor.live import Watch
 from siftwatch.monitor.supply import FileSupply, WorkspaceSupply
 from siftwatch.workspace import kept, recording
@@ -154,6 +156,25 @@ def test_an_incident_keeps_its_id_over_a_stop_and_nothing_is_told_twice(taught, 
     assert {alert_id for alert_id, *_ in catch_up(taught, log, from_start=True)} == set(sizes)
 
 
+def test_a_crash_while_reading_ahead_loses_nothing(taught, office, monkeypatch):
+    monkeypatch.setattr(following, "PIECE", 1 << 20)
+    monkeypatch.setattr(Checkpoint, "due", lambda *_: True)
+    told = []
+
+    def crash(alerts):
+        if len(told) > 3:
+            raise KeyboardInterrupt
+        told.extend(alerts)
+
+    with pytest.raises(KeyboardInterrupt):
+        Watch(office.tuesday, WorkspaceSupply(taught), crash, taught.path / "watches").run(
+            lambda: False, once=True
+        )
+    catch_up(taught, office.tuesday)
+    stored = {alert.id: (alert.flows, alert.lead) for alert in Inbox(taught).alerts()}
+    assert stored == {a.id: (a.flows, a.lead) for a in detected(taught, office.tuesday).values()}
+
+
 def test_a_pipe_and_an_exported_model_need_no_workspace(taught, office, tmp_path):
     siftwatch("model", "-w", taught.path, "export", "sensor.model", cwd=tmp_path)
     expected = set(detected(taught, office.tuesday))
@@ -270,3 +291,16 @@ def test_a_damaged_replacement_leaves_the_model_in_hand(taught, tmp_path):
     assert "damaged" in supply.warning
     with pytest.raises(SiftwatchError, match="damaged"):
         FileSupply(file)
+
+
+def test_retention_reaches_what_a_watch_kept(taught, office, tmp_path):
+    taught.configure(retention=3)
+    catch_up(taught, office.tuesday)
+    inbox, store = Inbox(taught), kept.KeptFlows(taught.database)
+    inbox.triage(inbox.alerts()[0].id, "attack")
+    answered = {answer["uid"] for answer in taught.log.in_force() if answer["kind"] == "alert"}
+    make_flows(range(10 * 86_400, 10 * 86_400 + 5), "late").write_csv(tmp_path / "late.csv")
+    catch_up(taught, tmp_path / "late.csv")
+    assert {uid for uid in store.read()["uid"] if not uid.startswith("late")} == answered
+    assert [alert for alert in inbox.alerts() if alert.start < "2026-03-09"] == []
+    assert inbox.counts()["confirmed"] == 1

@@ -60,6 +60,18 @@ def test_a_triaged_alert_stays_so_under_the_detector_that_it_taught(inbox, taugh
     assert inbox.get(alert.id).state == "open"
 
 
+def test_a_verdict_on_an_alert_spares_answers_on_its_single_flows(inbox, taught):
+    before = {lesson["row"]: lesson["label"] for lesson in taught.log.lessons()}
+    alert = next(
+        a
+        for a in inbox.alerts()
+        if set() < set(inbox.rows(a.id)) & set(before) < set(inbox.rows(a.id))
+    )
+    inbox.triage(alert.id, "benign")
+    after = {lesson["row"]: lesson["label"] for lesson in taught.log.lessons()}
+    assert before.items() < after.items()
+
+
 def test_a_rule_hides_existing_alerts_at_once_and_until_removed(inbox, taught):
     alert, suppressions, version = largest(inbox), Suppressions(taught), taught.log.version
     added = suppressions.add("ours", address=alert.targets[0], family=alert.family.upper())

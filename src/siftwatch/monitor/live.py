@@ -14,7 +14,6 @@ import polars as pl
 
 from siftwatch.alerts.alert import Alert
 from siftwatch.alerts.screening import ScreenedIncidents
-from siftwatch.features.context import Context
 from siftwatch.flows import ReadOptions, ReadSummary
 from siftwatch.monitor.batch import Tally, judge_batch
 from siftwatch.monitor.checkpoint import Checkpoint
@@ -86,11 +85,10 @@ class Watch:
     def _resume(self, from_start: bool) -> Stream:
         checkpoint = self._checkpoint
         state, trail = checkpoint.load() if checkpoint and not from_start else ({}, None)
-        self._context = Context(trail)
         self._incidents = ScreenedIncidents(state.get("incidents"))
         # Alerts that an earlier stop reported as ended, and that have gained no flow since.
         self._reported = set(state.get("reported", ()))
-        stream = Stream(self._path, self._name, self._options, state.get("stream", {}))
+        stream = Stream(self._path, self._name, self._options, state.get("stream", {}), trail)
         self._reading = stream.opening()
         self._save()
         where = ", from where it was left" if state else ""
@@ -101,7 +99,6 @@ class Watch:
     def _detect(self, flows: pl.DataFrame) -> bool:
         """True if a notice went out."""
         detector, version = self._supply.detector, self._supply.version
-        flows = self._context.annotate(flows)
         judged = judge_batch(detector, self._name, flows)[1]
         found = self._incidents.update(judged, detector.norms, self._supply.rules())
         self._reported.difference_update(alert.id for alert in found.shown.grown)
@@ -137,7 +134,7 @@ class Watch:
                 "incidents": incidents or self._incidents.state,
                 "reported": sorted(self._reported),
             }
-            self._checkpoint.save(state, self._context.trail)
+            self._checkpoint.save(state, self._reading.trail())
         if self._recording:
             self._recording.count_activity()
 

@@ -1,13 +1,15 @@
-"""A followed log as readings: some flows, and the state from which to go on after them."""
+"""A followed log as readings: flows with their context, and the state that follows them."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import polars as pl
 
+from siftwatch.features.context import Context
 from siftwatch.flows import ReadOptions, ReadSummary
 from siftwatch.monitor.decoding import Decoding
 from siftwatch.monitor.following import FollowedFile, FollowedPipe, Piece, Place, is_pipe
@@ -21,14 +23,23 @@ class Reading(NamedTuple):
     rotated: bool
     last: bool
     state: dict[str, Any]
+    trail: Callable[[], pl.DataFrame]  # the context's state, worked out only if it is saved
     summary: ReadSummary  # of all that this process has read
 
 
 class Stream:
-    def __init__(self, path: Path, name: str, options: ReadOptions, state: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        path: Path,
+        name: str,
+        options: ReadOptions,
+        state: dict[str, Any],
+        trail: pl.DataFrame | None,
+    ) -> None:
         self._place, self._piped = Place(**state.get("place", {})), is_pipe(path)
         self._source = FollowedPipe(path) if self._piped else FollowedFile(path, self._place)
         self._decoding = Decoding(name, options, state.get("decoding"))
+        self._context = Context(trail)
         self._reader = ThreadPoolExecutor(1)
 
     def opening(self) -> Reading:
@@ -61,7 +72,15 @@ class Stream:
 
     def _decode(self, piece: Piece) -> Reading:
         flows = self._decoding.flows(piece)
+        flows = self._context.annotate(flows)
+        context = copy(self._context)  # later flows leave this copy's trail as it is
         state = {"place": asdict(self._place), "decoding": self._decoding.state}
         return Reading(
-            flows, len(piece.data), piece.first, piece.last, state, self._decoding.summary
+            flows,
+            len(piece.data),
+            piece.first,
+            piece.last,
+            state,
+            lambda: context.trail,
+            self._decoding.summary,
         )

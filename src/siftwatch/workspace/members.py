@@ -1,5 +1,6 @@
 """The flows behind an inbox alert, and the answers that a verdict on it gives them."""
 
+import json
 import zlib
 
 import numpy as np
@@ -11,7 +12,7 @@ from siftwatch.workspace.answers import Answer
 from siftwatch.workspace.database import Database
 from siftwatch.workspace.exchange import answers_for
 from siftwatch.workspace.kept import KeptFlows, from_json
-from siftwatch.workspace.store import FlowStore
+from siftwatch.workspace.store import ROW, FlowStore
 
 MOST_ANSWERED = 100  # of one alert's flows, evenly spread: more would add no weight in training
 
@@ -38,4 +39,11 @@ def answers_about(database: Database, alert_id: str, label: str) -> list[Answer]
         flows = KeptFlows(database).admit(from_json(lines)) if lines else pl.DataFrame()
     if not flows.height:
         raise SiftwatchError(f"The flows of alert {alert_id} are no longer stored.")
-    return answers_for(flows, pl.lit(label))
+    # An answer about one flow is better informed than a verdict on the whole alert.
+    examined = database.column(
+        "SELECT row FROM verdicts JOIN actions ON id = action WHERE kind IN ('question', 'audit') "
+        "AND row IN (SELECT value FROM json_each(?))",
+        json.dumps(flows[ROW].to_list()),
+    )
+    others = flows.filter(~pl.col(ROW).is_in(examined))
+    return answers_for(others if others.height else flows, pl.lit(label))

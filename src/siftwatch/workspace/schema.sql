@@ -184,5 +184,6 @@ CREATE TABLE verdicts (
 );
 CREATE INDEX verdicts_by_label ON verdicts (label);
 CREATE INDEX verdicts_by_action ON verdicts (action);
+CREATE INDEX lessons ON verdicts (action, row) WHERE weight > 0;
 
 CREATE TABLE derived (name TEXT PRIMARY KEY, content BLOB NOT NULL);

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from siftwatch.features.norms import Norms
 from siftwatch.features.windows import COLUMNS as CONTEXT
@@ -32,6 +32,7 @@ class Training:
         self._kept, self._edition = KeptFlows(database), 0
         self._log = AnswerLog(database)
         self._basis: Any = None
+        self._silent_as_of = None
         self.version = -1
 
     def has_live_candidates(self) -> bool:
@@ -66,15 +67,21 @@ class Training:
 
     def choose(self, n: int, avoid: Sequence[int]) -> list[Pick]:
         """New questions, none like a flow in `avoid`."""
-        silent = self._db.column("SELECT row FROM verdicts WHERE weight = 0")
-        return self.learner.questions(n, self.places(avoid), self.places(silent))
+        # Flows answered with no weight can be millions, and answering a question adds none.
+        latest = self._db.value(
+            "SELECT id FROM actions WHERE kind != 'question' ORDER BY id DESC LIMIT 1"
+        )
+        if latest != self._silent_as_of:
+            self._silent = np.array(self._db.column("SELECT row FROM verdicts WHERE weight = 0"))
+            self._silent_as_of = latest
+        return self.learner.questions(n, self.places(avoid), self.places(self._silent))
 
     def doubts(self) -> list[int]:
         """Rows whose answer contradicts their neighbours', and has not been given twice."""
         doubted = self.candidates[ROW].gather(self.learner.doubts()).to_list()
         return [row for row in doubted if not self._log.looked_at_twice(row)]
 
-    def places(self, rows: Sequence[int]) -> NDArray[np.int64]:
+    def places(self, rows: ArrayLike) -> NDArray[np.int64]:
         """Where these flows are in the pool, leaving out those that are not in it."""
         pooled, wanted = self.candidates[ROW].to_numpy(), np.asarray(rows, np.int64)
         places = np.searchsorted(pooled, wanted).clip(max=len(pooled) - 1)

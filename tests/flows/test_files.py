@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 from siftwatch import SiftwatchError
 from siftwatch.cli.reading import app
-from siftwatch.flows import Reader, read_flows
+from siftwatch.flows import Reader, read_flows, write_flows
 
 ZEEK = WRITERS["zeek"]
 
@@ -100,7 +100,7 @@ def test_bombs_and_endless_lines_are_refused_in_little_memory(save):
         bomb(log, b"#\n"): "hardly any of its lines",
         bomb(log, b"#path\ta\n\n#path\tb\n\n"): "header changes every few lines",
         bomb(log, log.splitlines(keepends=True)[7]): "decompression bomb",
-        bomb(b"a,b\n1,2\n", b"x\n"): "hardly any of its lines",
+        bomb(b"a,b\n" + b"1,2\n" * 99, b"x\n"): "hardly any of its lines",
         bomb(WRITERS["zeek-json"](traffic(1)), b"{}\n"): "hardly any of its lines",
         bomb(b"PAR1", b"\0"): "decompression bomb",
     }
@@ -118,6 +118,14 @@ def test_convert(save, tmp_path):
     assert pl.read_parquet(out).equals(read_flows(log, timezone="Asia/Tokyo"))
     piped = CliRunner().invoke(app, ["-", "--out", "-"], input=log.read_bytes())
     assert read_flows(save(piped.stdout)).equals(read_flows(log))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_a_full_disk_is_no_crash(save, tmp_path):
+    (tmp_path / "out.parquet").symlink_to("/dev/full")
+    flows = read_flows(save(ZEEK(traffic(5000))))
+    with pytest.raises((SiftwatchError, OSError), match="No space left"):
+        write_flows([flows], tmp_path / "out.parquet")
 
 
 def test_convert_leaves_its_output_alone_on_bad_input(save):

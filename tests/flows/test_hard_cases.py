@@ -96,7 +96,10 @@ def test_zeek_times_in_any_unit_are_one_instant(read):
         (cells(FLOWS, *ZEEK.values(), separator="\t"), "without its header"),
         ("1,2,3\n4,5,6\n", "no header"),
         ("", "empty"),
-        ("Dear reader\n", "neither a flow log nor a table"),
+        (
+            "Dear reader, welcome\nThese logs are from May.\nRead them, please.\nBye\n",
+            "neither a flow log nor a table",
+        ),
         (b"\x0c\xa5\x02\x00" + bytes(60), "nfdump -r"),
         (b"\x7fELF" + bytes(200), "not UTF-8 text"),
         ("a,b\n1,2\n".encode("utf-16"), "UTF-16"),

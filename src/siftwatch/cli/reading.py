@@ -39,6 +39,10 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
     def with_options(**arguments: Any) -> None:
         try:
             options = ReadOptions(**{name: arguments.pop(name) for name in _OPTIONS})
+            if options.input_format:
+                from siftwatch.flows.formats import candidates
+
+                candidates(options.input_format)
         except SiftwatchError as error:
             raise typer.BadParameter(str(error)) from None
         command(**arguments, options=options)

@@ -14,6 +14,7 @@ import polars as pl
 from siftwatch.errors import SiftwatchError
 from siftwatch.flows.decoder import Decoder, rows_for
 from siftwatch.flows.formats import FORMATS, Table
+from siftwatch.flows.formats.suricata import SURICATA_NETFLOW, only_netflow
 from siftwatch.flows.options import ReadOptions
 from siftwatch.flows.recognition import recognise_text, with_format, without_mark
 from siftwatch.flows.streams import Stream, reporting
@@ -36,11 +37,8 @@ class TextFile:
         more = self._read(1 if b"\n" in head else LONGEST_LINE)
         self._head = head + more
         self.layout = recognise_text(self._head, stream.source.name, options, whole=not more)
-        netflow_only = b'"netflow":' in head and b'"event_type":"flow"' not in head.replace(
-            b" ", b""
-        )
-        if self.layout.format == "suricata" and not options.input_format and netflow_only:
-            self.layout = replace(self.layout, format="suricata-netflow")
+        if self.layout.format == "suricata" and not options.input_format and only_netflow(head):
+            self.layout = replace(self.layout, format=SURICATA_NETFLOW.name)
 
     @property
     def progress(self) -> float:

@@ -32,6 +32,8 @@ class TableRows:
         summary.recognised(table.title, [])
         summary.left_out |= {name: why for name, why in self._roles.items() if name != "uid"}
         summary.left_out |= dict.fromkeys(self._ignored, "ignored as asked")
+        dropped = [n for n in layout.names if n not in layout.kinds and "unnamed_" not in n]
+        summary.left_out |= dict.fromkeys(dropped, "a repeat, or neither number nor text")
         for name in (name for name in features if kinds[name] == "measure"):
             summary.warn(f"Column {name} has units in its cells, so it is read as text.")
 

@@ -7,6 +7,7 @@ from typing import IO
 
 import polars as pl
 
+from siftwatch.errors import SiftwatchError
 from siftwatch.files import replacing
 from siftwatch.flows.spreadsheet import spreadsheet_safe
 
@@ -16,7 +17,11 @@ _TIME_FORMAT = "%Y-%m-%dT%H:%M:%S%.6fZ"
 def write_flows(batches: Iterable[pl.DataFrame], out: Path) -> None:
     """Write CSV, or Parquet if the name says so; `-` is stdout. Bad input writes nothing."""
     with replacing(out) as file:
-        _write(batches, file, parquet=out.suffix.lower() == ".parquet")
+        try:
+            _write(batches, file, parquet=out.suffix.lower() == ".parquet")
+        except pl.exceptions.ComputeError as error:  # How polars reports a full disk.
+            cause = str(error).rpartition(": ")[2]
+            raise SiftwatchError(f"{out}: cannot write: {cause}.") from None
 
 
 def _write(batches: Iterable[pl.DataFrame], file: IO[bytes], parquet: bool) -> None:

@@ -1,5 +1,6 @@
 """Suricata's EVE log: `flow` events, or failing those its one-way `netflow` events."""
 
+import re
 from dataclasses import replace
 
 import polars as pl
@@ -7,6 +8,11 @@ import polars as pl
 from siftwatch.flows.formats.declaration import Sensor
 from siftwatch.flows.protocols import service_name, with_icmp_ports
 from siftwatch.flows.values import recode
+
+
+def only_netflow(head: bytes) -> bool:
+    """Where a log has both kinds of event they repeat each other, and `flow` is the better."""
+    return set(re.findall(rb'"event_type": ?"((?:net)?flow)"', head)) == {b"netflow"}
 
 
 def _derive(rows: pl.DataFrame) -> pl.DataFrame:

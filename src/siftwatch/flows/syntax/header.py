@@ -118,10 +118,18 @@ def _header(rows: list[Row], asked: str | None, sensors_only: bool) -> Layout | 
     for _, end, cells in [] if sensors_only else rows:
         names = _padded(column_names(cells[: MOST_COLUMNS + 1]), rows, width)
         if len(cells) > 1 and len(names) >= min(width, MOST_COLUMNS) and _names_columns(cells):
-            return Layout("delimited", names=names, header_lines=end)
+            prose = _is_prose([row for before, _, row in rows if before >= end], len(names))
+            return None if prose else Layout("delimited", names=names, header_lines=end)
         if len(cells) == width and not _is_title(cells) and any(map(_NUMBER.fullmatch, cells)):
             break  # Data has begun.
     return None
+
+
+def _is_prose(body: list[list[str]], width: int) -> bool:
+    """Sentences have commas too, but seldom the same number of them, and no cells of numbers."""
+    fitting = [cells for cells in body if len(cells) == width]
+    numeric = sum(any(map(_NUMBER.fullmatch, cells)) for cells in fitting)
+    return len(fitting) < 0.8 * len(body) and numeric < len(body) / 3
 
 
 def _padded(names: list[str], rows: list[Row], width: int) -> list[str]:

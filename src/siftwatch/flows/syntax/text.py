@@ -89,7 +89,7 @@ class TextRecords:
                 self._ledger.skip("not under a conn log's header", count, lines.numbers[0])
                 self._records += count
                 continue
-            if len(layout.separator.encode()) > 1 or layout.separator in "\r\n":
+            if len(layout.separator.encode()) > 1:
                 lines = self._rewritten(lines, lines.data.replace(layout.separator.encode(), b"\t"))
                 layout = replace(layout, separator="\t")
             if layout.spaced:

@@ -42,7 +42,11 @@ def obey(layout: Layout, line: bytes) -> Layout:
     directive, rest = (part.decode(errors="replace") for part in found.groups())
     if directive == "separator":
         separator = re.sub(r"\\x([0-7][0-9a-fA-F])", lambda m: chr(int(m[1], 16)), rest[1:])
-        return replace(START, separator=separator or "\t", names=layout.names)
+        return replace(
+            START,
+            separator=separator.replace("\n", "").replace("\r", "") or "\t",
+            names=layout.names,
+        )
     # What follows the directive's name is the separator in use, whatever was declared.
     separator = layout.separator if rest.startswith(layout.separator) else rest[0]
     values = rest.removeprefix(separator).rstrip(separator)

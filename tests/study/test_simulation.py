@@ -1,5 +1,7 @@
 import multiprocessing
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+import threading
+import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from html.parser import HTMLParser
 
@@ -9,7 +11,7 @@ import pytest
 from traffic import siftwatch
 
 from siftwatch import SiftwatchError
-from siftwatch.study.jobs import run_jobs
+from siftwatch.study.jobs import run_jobs, stop_if_abandoned, threads
 from siftwatch.study.protocol import labelled, run, split
 from siftwatch.study.simulation import Plan, Simulation, simulate
 from siftwatch.study.simulation_report import describe
@@ -53,9 +55,19 @@ def test_results_are_those_of_single_runs_on_any_executor():
         assert simulate(data, PLAN, processes).results.equals(found.results)
 
 
-def test_a_failed_job_is_raised():
-    with ThreadPoolExecutor(1) as one, pytest.raises(ZeroDivisionError):
-        run_jobs("", [lambda: 1, lambda: 1 / 0], one)
+def test_a_failed_job_is_raised_and_stops_those_that_are_running():
+    started, finished = threading.Event(), []
+
+    def long_job():
+        started.set()
+        for _ in range(3000):
+            stop_if_abandoned()
+            time.sleep(0.01)
+        finished.append(True)
+
+    with pytest.raises(ZeroDivisionError), threads(2) as two:
+        run_jobs("", [long_job, lambda: started.wait() / 0], two)
+    assert not finished
 
 
 def test_the_report_pairs_seeds_and_counts_answers_needed(tmp_path):

@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
+from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
+from contextvars import ContextVar
+from threading import Event
 from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -11,13 +13,28 @@ from threadpoolctl import threadpool_limits
 from siftwatch.progress import task
 
 Result = TypeVar("Result")
+_abandoned: ContextVar[Event | None] = ContextVar("abandoned", default=None)
 
 
 @contextmanager
 def threads(count: int | None = None) -> Iterator[Executor]:
     """By default one for each core. Threads suffice, because the kernels release the GIL."""
-    with threadpool_limits(1), ThreadPoolExecutor(count or os.cpu_count()) as executor:
-        yield executor
+    abandoned = Event()
+    executor = ThreadPoolExecutor(
+        count or os.cpu_count(), initializer=_abandoned.set, initargs=(abandoned,)
+    )
+    with threadpool_limits(1), executor:
+        try:
+            yield executor
+        except BaseException:
+            abandoned.set()
+            raise
+
+
+def stop_if_abandoned() -> None:
+    """For a long job to call between steps: nothing else stops a thread after Ctrl-C."""
+    if (abandoned := _abandoned.get()) and abandoned.is_set():
+        raise CancelledError
 
 
 def run_jobs(

@@ -17,6 +17,7 @@ from siftwatch.flows.values import to_times
 from siftwatch.labels import ATTACK, BENIGN
 from siftwatch.learner.loop import Learner
 from siftwatch.learner.method import Method, Rows
+from siftwatch.study.jobs import stop_if_abandoned
 
 MOST_ROWS = 30_000  # benign rows in a pool, and rows in a test set
 FEWEST_TEST_ROWS = 5  # of a family, for its recall to count
@@ -191,6 +192,7 @@ def review(
     told = len(learner.answers.rows)
     for budget in sorted({min(budget, len(answers)) for budget in budgets}):
         while told < budget:
+            stop_if_abandoned()
             rows = learner.ask(min(batch, budget - told))
             learner.tell(rows, answers.gather(rows))
             told += len(rows)

@@ -17,8 +17,8 @@ from siftwatch.study.protocol import labelled
 CASES = [  # rows, hidden layers, epochs
     (450, (30,), 10_000),
     (100, (30,), 10_000),
-    (20_000, (30,), 200),
-    (450, (40, 40, 40), 2_000),
+    (20_000, (30,), 100),
+    (450, (40, 40, 40), 1_000),
 ]
 
 

@@ -17,7 +17,7 @@ from timing import print_table, race
 from siftwatch import Workspace
 
 PRESSES = 100
-PAUSES = {"Page, half a second to read": 0.5, "Page, no pause at all": 0}
+PAUSES = {"Page, 0.3 s between answers": 0.3, "Page, no pause at all": 0}
 
 # From the browser's own stamp on the key event to the end of the frame that shows the question.
 STOPWATCH = """() => {

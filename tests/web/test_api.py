@@ -31,10 +31,16 @@ def site(serve, small):
     return serve(small)
 
 
-def settled(api, path):
-    while "spinner" in (reply := api.get(path, headers=TAB)).text:
+def eventually(result):
+    deadline = time.monotonic() + 240
+    while not (value := result()):
+        assert time.monotonic() < deadline
         time.sleep(0.05)
-    return reply
+    return value
+
+
+def settled(api, path):
+    return eventually(lambda: "spinner" not in (r := api.get(path, headers=TAB)).text and r)
 
 
 def shown_question(api, mode="questions"):
@@ -189,7 +195,7 @@ def test_an_empty_workspace_says_what_to_do(serve, tmp_path):
 
 
 def test_the_command_opens_a_browser_without_showing_it_the_token(small, tmp_path):
-    os.mkfifo(opened := tmp_path / "opened")
+    (opened := tmp_path / "opened").touch()
     server = subprocess.Popen(
         [sys.executable, "-m", "siftwatch", "review", "-w", small.path, "--port", "0"],
         env=os.environ | {"BROWSER": f"sh -c 'echo \"$0\" > {opened}' %s"},
@@ -199,7 +205,7 @@ def test_the_command_opens_a_browser_without_showing_it_the_token(small, tmp_pat
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     try:
-        url, launched = server.stdout.readline().strip(), opened.read_text().strip()
+        url, launched = server.stdout.readline().strip(), eventually(opened.read_text).strip()
         assert url.partition("token=")[2] not in launched
         with httpx.Client(follow_redirects=True, trust_env=False, timeout=120) as client:
             assert client.get(launched).url == url

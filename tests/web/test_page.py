@@ -136,12 +136,15 @@ def test_two_tabs_get_different_questions_and_the_end_says_so(page, serve, holdi
     assert [answer["who"] for answer in workspace.log.in_force()] == ["Ada"]
 
     go(other, "g", "h")
-    while len(labels(workspace)) < 14:
-        if page.get_by_text("nothing left to ask").count():
-            page.reload()  # the other tab's leaving may have been slow to arrive
+    for _ in range(100):
         page.locator("article, h1:text('nothing left')").wait_for()
         if page.locator("article").count():
             press(page, "b")
+        elif len(labels(workspace)) < 14:
+            page.reload()  # word of the other tab's leaving may be slow to arrive
+        else:
+            break
+    assert len(labels(workspace)) == 14
     expect(page.locator("h1")).to_have_text("There is nothing left to ask")
 
 
@@ -228,6 +231,7 @@ def test_an_audit_gives_estimates(page, serve, taught, office):
         family = office.monday_truth.get(pending.flow["uid"])
         taught.answer(pending.id, "attack" if family else "benign", family)
     version = taught.log.version
+    page.locator("#families button").first.wait_for()
     for _ in range(2):
         assert question(page).startswith("a")
         expect(page.locator(".similar")).to_contain_text("Hidden in an audit")

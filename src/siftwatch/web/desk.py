@@ -113,7 +113,8 @@ class Desk:
         elsewhere = {
             other.current.row
             for other in self._seats.values()
-            if other is not seat and other.current and other.seen > recently
+            if other is not seat and other.mode == seat.mode
+            if other.current and other.seen > recently
         }
         seat.current = None
         for place, (question, since) in enumerate(offers):

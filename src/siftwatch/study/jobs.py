@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor, as_completed
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from threading import Event
@@ -47,9 +47,13 @@ def run_jobs(
     futures = [executor.submit(job) for job in jobs]
     try:
         with task(description, len(futures)) as advance:
-            for future in as_completed(futures):
-                future.result()
-                advance(1)
+            running = set(futures)
+            while running:
+                # With polars loaded, Ctrl-C does not interrupt a wait that has no timeout.
+                done, running = wait(running, 0.5, FIRST_COMPLETED)
+                for future in done:
+                    future.result()
+                advance(len(done))
     finally:
         for future in futures:
             future.cancel()

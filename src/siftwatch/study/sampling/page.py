@@ -56,8 +56,8 @@ def _ranking(report: Report, cells: pl.DataFrame) -> None:
     report.table(
         ["Difference in accuracy", *TITLES.values()],
         [[" minus ".join(pair), *(difference(p, *pair) for p in TITLES)] for pair in pairs],
-        "Means over the grid, paired by initial sample, and coloured where the interval excludes "
-        "zero. The paper has no random baseline.",
+        "In percentage points: means over the grid, paired by initial sample, and coloured where "
+        "the interval excludes zero. The paper has no random baseline.",
     )
 
 

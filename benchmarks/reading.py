@@ -65,7 +65,7 @@ def speed(path, rows, names):
     for name in names:
         write(path, name, rows)
         assert read(path) == rows
-        seconds = race({"ours": partial(read, path), "polars": partial(PEERS[name], path)})
+        seconds = race({"ours": partial(read, path), "polars": partial(PEERS[name], path)}, 5)
         ours, peer = seconds["ours"], seconds["polars"]
         size = f"{path.stat().st_size / 1e6:.0f}"
         table.append([name, size, f"{ours:.3f}", f"{peer:.3f}", f"{ours / peer:.2f}"])
@@ -87,4 +87,6 @@ if __name__ == "__main__":
         if job == "memory":
             memory(Path(folder) / "flows", rest or list(PEERS))
         else:
-            speed(Path(folder) / "flows", int(rest[0]) if rest else 10**6, rest[1:] or list(PEERS))
+            speed(
+                Path(folder) / "flows", int(rest[0]) if rest else 500_000, rest[1:] or list(PEERS)
+            )

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, wait
 from typing import TypeVar
 
 Given = TypeVar("Given")
@@ -18,9 +18,16 @@ def overlapped(
         for item in items:
             running.append(executor.submit(work, item))
             if len(running) > ahead:
-                yield running.popleft().result()
+                yield _result(running.popleft())
         while running:
-            yield running.popleft().result()
+            yield _result(running.popleft())
     finally:
         for future in running:
             future.cancel()
+
+
+def _result(future: Future[Made]) -> Made:
+    # Once polars has set its signal handler, Ctrl-C cannot break a wait that has no timeout.
+    while not future.done():
+        wait([future], timeout=0.2)
+    return future.result()

@@ -60,11 +60,13 @@ def watch(
     spare_inputs([path, *filter(None, [model])], out)
     if once and str(path) != "-" and not path.exists():
         raise SiftwatchError(f"{path}: no such file.")
-    signals = _catch_signals()
+    signals: list[int] = []
+    _catch_signals(signals)
     supply = open_supply(workspace, model)
 
     from siftwatch.monitor.live import Watch
 
+    _catch_signals(signals)  # polars, once imported, would turn Ctrl-C into an error in mid-query
     home = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser()
     state = state or (home / "siftwatch" if model else workspace / "watches")
     watching = Watch(path, supply, _output(form, out), state, options, silence)
@@ -76,9 +78,8 @@ def watch(
     say(*summary.lines(), *hidden, tally_line(watching.tally))
 
 
-def _catch_signals() -> list[int]:
-    """A list that gains each request to stop. A second Ctrl-C does not wait."""
-    caught: list[int] = []
+def _catch_signals(caught: list[int]) -> None:
+    """Note each request to stop. A second Ctrl-C does not wait."""
 
     def note(number: int, _frame: object) -> None:
         caught.append(number)
@@ -86,7 +87,6 @@ def _catch_signals() -> list[int]:
 
     signal.signal(signal.SIGTERM, note)
     signal.signal(signal.SIGINT, note)
-    return caught
 
 
 def _output(form: Form, out: Path | None) -> "Callable[[list[Alert]], None]":

@@ -24,7 +24,7 @@ from siftwatch.monitor.overlap import overlapped
 
 Batch = tuple[pl.Series, Judged]  # each flow's uid, and the verdicts
 
-_MOST_THREADS = 4  # reading and context are sequential, and feed about this many
+_MOST_THREADS = 4  # reading and context have threads of their own, and feed about this many
 
 
 @dataclass
@@ -48,7 +48,7 @@ class Judging:
         return self._reader.summary
 
     def __iter__(self) -> Iterator[Batch]:
-        threads = min(os.cpu_count() or 1, _MOST_THREADS)
+        threads = min(max((os.cpu_count() or 1) - 1, 1), _MOST_THREADS)
         work = partial(judge_batch, self._detector, self._paths)
         with ThreadPoolExecutor(1) as in_order, ThreadPoolExecutor(threads) as any_order:
             annotated = overlapped(Context().annotate, self._reader, in_order, ahead=1)

@@ -52,7 +52,7 @@ class Encoder:
             # A quiet log must not make every later flow look extreme.
             share = np.isin(names, SHARES)
             low = np.where(share, 0, low)
-            high = np.where(share, _signed_log(np.float32(1)), np.maximum(high, low + _LEAST_SPAN))
+            high = np.where(share, np.log1p(np.float32(1)), np.maximum(high, low + _LEAST_SPAN))
         span = np.where(high > low, high - low, np.float32(1))
         return cls(network, names, low, span, categories, log_scale, one_hot)
 

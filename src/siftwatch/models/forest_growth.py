@@ -40,7 +40,8 @@ def grow(
         sizes[t] = _grow_tree(*data, samples[t].astype(np.int64), tries, seed, *tree)
     used = sizes.max()
     values = np.ascontiguousarray(mass[:, : used + 1].transpose(2, 0, 1), np.float32)
-    return Forest(sizes, *(array[:, :used].copy() for array in (leaves, features, cuts)), values)
+    splits_used = leaves[:, :used].copy(), features[:, :used].copy(), cuts[:, :used].copy()
+    return Forest(sizes, *splits_used, values)
 
 
 def shares(forest: Forest, classes: slice) -> Forest:

@@ -24,9 +24,13 @@ from siftwatch.strategies.summary import summarise, summarise_classes
 
 CANDIDATES = 50_000  # rows that questions are chosen from
 MOST_ANSWERS = 2000  # beyond this many, crowds of like answers are thinned
+OPENING = 60  # answers that go to finding families before any go to settling crowds
+CONVICTED = 0.6  # a score from the answers alone; no single answer can give it in the jury
+CENTRE_STRETCH = 1.3  # the pool's centre counts as an answer, but as a distant one
+LEAST_DOUBT = 0.1  # keeps the rows that the trees are sure of in the running
 SAMPLE = 8192  # rows that stand for the pool's ordinary traffic
 LARGEST_GROUP = 0.05  # of the flows: a flood counts for no more than this in the sample
-BACKGROUND_WEIGHT = 1 / 3  # of an unanswered row, against an answer's 1
+BACKGROUND_WEIGHT = 1 / 6  # of an unanswered row, against an answer's 1
 FEWEST_BENIGN = 8  # examples that a jury needs, or it would convict everything
 # How far outside the pool's range is unfamiliar. Until an attack is known this is the only
 # kind of alert, so it is quicker to speak.
@@ -35,7 +39,9 @@ REACH, FIRST_REACH = 0.75, 0.4
 EXPLORE = "Unlike anything answered so far."
 TORN = "The answers so far cannot tell whether this is an attack."
 SUSPECT = "Resembles a known attack, but differs from those answered."
-CONFIRM = "A second opinion: one answer should not decide so many flows."
+TYPICAL = "Stands for many flows whose verdict is not yet sure."
+DISPUTED = "Resembles a known attack, but is common enough to pass for ordinary traffic."
+CONFIRM = "Stands for so many flows that it takes more than one answer to settle them."
 
 
 class Candidates(NamedTuple):
@@ -47,17 +53,17 @@ class Candidates(NamedTuple):
 class Default(Method):
     """Asks about rows that are far from every answer and that the answers leave in doubt.
 
-    The attributes below are what the ablations in `benchmarks/answers.py` switch off.
+    The attributes below are what the ablations in `benchmarks/answers_ablations.py` vary.
     """
 
     model_type = ForestModel
     grouped = True
 
-    explore_every = 4  # one question in so many goes by distance alone
-    least_doubt = 0.1  # keeps the rows that the trees are sure of in the running
-    centre_stretch = 1.3  # the pool's centre counts as an answer, but as a distant one
-    draws = 256  # background rows in each tree
-    conviction = 0.6  # rows that the answers alone score above this leave the background
+    explore_every = (3, 6)  # one question in so many goes by distance alone: opening, then later
+    common = 0.15  # the share of suspected flows at which attacks are no longer rare
+    dispute = 0.002  # the share of flows, suspected but not flagged, that is worth a question
+    draws = 512  # background rows in each tree
+    conviction = CONVICTED  # rows that the jury scores above this leave the background
 
     def __init__(self, pool: Pool, seed: int) -> None:
         super().__init__(pool, seed)
@@ -84,26 +90,42 @@ class Default(Method):
 
     def choose(self, answers: Answers, model: Model, open_rows: Mask, n: int) -> Picks:
         rows, X, placed = self._candidates
-        groups, open_rows = self.pool.groups[rows], open_rows[rows]
+        groups, weights, open_rows = (
+            self.pool.groups[rows],
+            self.pool.weights[rows],
+            open_rows[rows],
+        )
         thinned, told = self._thinned(answers), len(answers.rows)
-        # Not the detector's score: its background would hide attacks that look ordinary.
         rng = np.random.default_rng([self.seed, told])
+        # Not the detector's score: its background would hide attacks that look ordinary.
         chance = committee(self._examples(thinned), rng).predict(X)[0]
-        doubt = np.minimum(chance, 1 - chance) + self.least_doubt
+        doubt = np.minimum(chance, 1 - chance) + LEAST_DOUBT
         distance = self._distance_to(thinned.rows)
         unconfirmed = self._votes(answers).unconfirmed[groups]
+        lots = weights / rng.exponential(size=len(rows))  # the largest is a draw by weight
+        # The first answers are of odd rows, and say little of how common attacks are.
+        common = 2 * told >= OPENING and np.average(chance > 0.5, weights=weights) > self.common
+        disputed = (chance > CONVICTED) & (common or told >= OPENING)
+        disputed[disputed] = model.score(take_rows(X, np.flatnonzero(disputed))) <= THRESHOLD
 
         picks, reasons = [], []
         # Turns count answers, so the mix is the same however many are asked at a time.
         for turn in range(told, told + n):
-            explore = turn % self.explore_every == 0
-            confirm = turn % 5 == 1 and (open_rows & unconfirmed).any()
-            allowed = open_rows & unconfirmed if confirm else open_rows
-            if not allowed.any():
+            if not open_rows.any():
                 break
-            pick = np.where(allowed, distance if explore else distance * doubt, -1).argmax()
+            if turn % 5 == 1 and (open_rows & unconfirmed).any():
+                merit, reason = np.where(unconfirmed, distance * doubt, -1), CONFIRM
+            elif turn % 5 == 3 and np.average(open_rows & disputed, weights=weights) > self.dispute:
+                merit, reason = np.where(disputed, lots, -1), DISPUTED
+            elif turn % 2 and common:
+                merit, reason = distance * doubt * lots, TYPICAL
+            elif turn % self.explore_every[turn >= OPENING] == 0:
+                merit, reason = distance, EXPLORE
+            else:
+                merit, reason = distance * doubt, ""
+            pick = np.where(open_rows, merit, -1).argmax()
             picks.append(pick)
-            reasons.append(CONFIRM if confirm else EXPLORE if explore else _reason(chance[pick]))
+            reasons.append(reason or _reason(chance[pick]))
             open_rows &= groups != groups[pick]
             distance = np.minimum(distance, nearest(placed, placed[[pick]]))
         return Picks(rows[picks], reasons)
@@ -137,7 +159,8 @@ class Default(Method):
         votes, groups = self._votes(answers), self.pool.groups[self._sample]
         classes = votes.condemned[groups].astype(np.int64)
         presumed = Examples(self._sample_X, classes, np.full(SAMPLE, BACKGROUND_WEIGHT))
-        presumed = presumed[~np.isin(self._sample, answers.rows) & ~votes.mixed[groups]]
+        mixed = votes.suspect[groups] & (classes == 0)
+        presumed = presumed[~np.isin(self._sample, answers.rows) & ~mixed]
         # Where attacks are common they must leave, or they would teach the trees to ignore them.
         stand_ins = np.clip(FEWEST_BENIGN - (~answers.attacks).sum(), 0, len(presumed))
         jury = attack_forest(answered, presumed, stand_ins, rng, trees=32, tries=8, halves=True)
@@ -151,7 +174,7 @@ class Default(Method):
             known, distance = self._covered
         else:
             centre = self._space.place(self._sample_X).mean(axis=0, keepdims=True)
-            known, distance = rows[:0], self.centre_stretch * nearest(placed, centre)
+            known, distance = rows[:0], CENTRE_STRETCH * nearest(placed, centre)
         new = self._space.place(take_rows(self.pool.X, rows[len(known) :]))
         distance = np.minimum(distance, nearest(placed, new))
         self._covered = rows, distance

@@ -102,7 +102,7 @@ def rarity_forest(X: Matrix, rng: np.random.Generator, draws: int = 256) -> Fore
     return replace(forest, values=THRESHOLD * (1 - crowds).clip(0))
 
 
-def family_forest(answered: Examples, rng: np.random.Generator, trees: int = 16) -> Forest:
+def family_forest(answered: Examples, rng: np.random.Generator, trees: int = 32) -> Forest:
     """Trees that give each class's share of a leaf, among the attacks alone."""
     samples = [np.flatnonzero(answered.classes)] * trees
     forest = grow(answered.X, answered.classes, answered.weights, samples, rng, tries=8)

@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from siftwatch.learner.method import Answers, Pool, Rows
 
-HUGE_SHARE = 0.02  # of the pool's flows
-HUGE_FLOWS = 100
+FEW_FLOWS = 100  # a smaller group is never huge, however small the pool
+MANY_FLOWS = 1000  # a larger one always is
+HUGE, MAJOR, DOMINANT = 0.005, 0.02, 0.2  # shares of the pool's flows
 
 Mask = NDArray[np.bool_]
 
@@ -19,40 +20,45 @@ class Votes:
 
     attack: NDArray[np.int64]
     benign: NDArray[np.int64]
-    huge: Mask
+    flows: NDArray
 
     @classmethod
-    def count(cls, pool: Pool, flows: NDArray[np.float64], answers: Answers) -> "Votes":
-        """`flows` is the size of each group."""
+    def count(cls, pool: Pool, flows: NDArray, answers: Answers) -> "Votes":
         groups, attacks = pool.groups[answers.rows], answers.attacks
         return cls(
             np.bincount(groups[attacks], minlength=len(flows)),
             np.bincount(groups[~attacks], minlength=len(flows)),
-            flows >= max(HUGE_FLOWS, HUGE_SHARE * flows.sum()),
+            flows,
         )
 
     @property
-    def _suspect(self) -> Mask:
-        """Most answers say attack, and in a huge group at least two do."""
-        return (self.attack > self.benign) & (self.attack > self.huge)
+    def suspect(self) -> Mask:
+        """Not to be presumed benign. In a huge group that takes two answers, and half of all."""
+        return np.where(self._huge, self.attack >= np.maximum(2, self.benign), self.attack > 0)
 
     @property
     def condemned(self) -> Mask:
-        """Suspect, and not a mixed group: one answer to the contrary may be a slip."""
-        return self._suspect & (self.benign < 2)
-
-    @property
-    def mixed(self) -> Mask:
-        """Suspect, but benign in part: nothing can be presumed of its other flows."""
-        return self._suspect & (self.benign >= 2)
+        """Presumed to be attacks. In a huge group one answer to the contrary may be a slip."""
+        return self.suspect & (self.benign <= self._huge)
 
     @property
     def unconfirmed(self) -> Mask:
-        """Huge, and resting on too few answers: two make it benign, or else it takes three."""
+        """Too large to rest on the answers that it has."""
         answers = self.attack + self.benign
-        return self.huge & (answers > 0) & (answers < 2 + (self.attack > 0))
+        return (
+            (self._huge & (self.attack > 0) & (answers < 3))
+            | (self._holds(MAJOR) & (answers == 1))
+            | (self._holds(DOMINANT) & (answers == 0))
+        )
 
     def outvoted(self, groups: Rows, attacks: Mask) -> Mask:
         """Which answers stand alone against two or more in their group."""
         agree = np.where(attacks, self.attack[groups], self.benign[groups])
         return (agree == 1) & (self.attack[groups] + self.benign[groups] > 2)
+
+    @property
+    def _huge(self) -> Mask:
+        return self._holds(HUGE) | (self.flows >= MANY_FLOWS)
+
+    def _holds(self, share: float) -> Mask:
+        return self.flows >= max(FEW_FLOWS, share * self.flows.sum())

@@ -17,6 +17,7 @@ from siftwatch.errors import SiftwatchError
 from siftwatch.web.app import create_app
 from siftwatch.web.guard import Access
 from siftwatch.web.site import Site
+from siftwatch.wording import bracketed
 from siftwatch.workspace import Workspace
 
 USUAL_PORT = 8723  # a browser remembers the analyst's name and theme by port
@@ -41,7 +42,7 @@ class Server:
         bound = ipaddress.ip_address(address)
         self.private = bound.is_loopback
         name = socket.gethostname() if bound.is_unspecified else host
-        origin = f"http://{f'[{name}]' if ':' in name else name}:{port}"
+        origin = f"http://{bracketed(name)}:{port}"
         mode = "&mode=second-looks" if second_look else ""
         self.url = f"{origin}/?token={token}{mode}"
         # A browser's command line is there for every user of the machine to read.

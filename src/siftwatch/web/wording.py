@@ -7,43 +7,17 @@ from typing import Any
 
 import polars as pl
 
-from siftwatch.alerts.alert import SEVERITIES, Alert, counted
+from siftwatch.alerts.alert import SEVERITIES, Alert, Flow
 from siftwatch.features.norms import spell
 from siftwatch.flows import FLOW_SCHEMA, feature_columns
+from siftwatch.wording import bracketed, counted, outcome
 
-Flow = dict[str, Any]
 _LONGEST_VALUE = 2000
 _LONGEST_BRIEF = 40
-_STATES = {
-    "S0": "no reply",
-    "S1": "never closed",
-    "SF": "completed",
-    "REJ": "rejected",
-    "S2": "closed by the source only",
-    "S3": "closed by the destination only",
-    "RSTO": "reset by the source",
-    "RSTR": "reset by the destination",
-    "RSTOS0": "no reply, then reset",
-    "RSTRH": "reset, opening not seen",
-    "SH": "no reply, then closed",
-    "SHR": "closed, opening not seen",
-    "OTH": "opening not seen",
-}
 
 
 def is_flow(flow: Flow) -> bool:
     return FLOW_SCHEMA.keys() <= flow.keys()
-
-
-def bracketed(address: str) -> str:
-    """An address as it is written before a port."""
-    return f"[{address}]" if ":" in address else address
-
-
-def state(flow: Flow) -> str:
-    if flow["proto"] != "tcp":  # only TCP opens and closes
-        return "no reply" if flow["dst_packets"] == 0 else ""
-    return _STATES.get(flow["state"], flow["state"] or "")
 
 
 def moment(value: datetime | str | None, form: str = "%Y-%m-%d %H:%M:%S") -> str:
@@ -103,5 +77,5 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "percent": lambda share: f"{100 * share:.3g}%",
     "severity": SEVERITIES.get,
     **{f.__name__: f for f in (bracketed, cell, counted, figures, in_common, is_flow)},
-    **{f.__name__: f for f in (conditions, moment, spell, state, words)},
+    **{f.__name__: f for f in (conditions, moment, outcome, spell, words)},
 }

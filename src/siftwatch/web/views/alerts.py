@@ -16,7 +16,6 @@ from siftwatch.web.bodies import (
     Text,
 )
 from siftwatch.web.site import PAGE_SIZE, Here
-from siftwatch.workspace.inbox import Entry
 from siftwatch.workspace.suppressions import Suppression, Suppressions
 
 pages, api = APIRouter(), APIRouter()
@@ -68,7 +67,7 @@ def alerts(
 ) -> dict[str, Any]:
     """The gravest alerts first. While `judging` is true, a newer detector is at work on them."""
     judging = site.judging()
-    found: list[Entry] = site.inbox.alerts(state, limit, offset, rule)
+    found = site.inbox.alerts(state, limit, offset, rule)
     return {"judging": judging, "counts": site.inbox.counts(), "alerts": found}
 
 

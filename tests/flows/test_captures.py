@@ -78,5 +78,5 @@ def test_damage_gives_an_error_or_a_count(capture, at, junk, read):
 
 def test_without_nfstream_the_message_says_what_to_install(read, monkeypatch):
     monkeypatch.setitem(sys.modules, "nfstream", None)
-    with pytest.raises(SiftwatchError, match=r"pip install 'siftwatch\[pcap\]'"):
+    with pytest.raises(SiftwatchError, match=r'pip install "\.\[pcap\]"'):
         read(pcapng())

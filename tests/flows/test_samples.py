@@ -16,7 +16,7 @@ REFUSED = {
     "pcap/zeek_expected/multi-interface.conn.log": "XXXX.*Times must be",
     "pcap/zeek_expected/wikipedia.zeek9dev.conn.log": "XXXX.*Times must be",
     "argus/wikipedia_default_time.binetflow": "Times need a date",
-    "nfdump/nfcapd.201103181905": "nfdump -r .*nfcapd.201103181905 -o csv",
+    "nfdump/nfcapd.201103181905": "nfdump -r .*nfcapd.201103181905 -o json",
     "community_id/arp.pcap": "6 rows: not an IP packet",
 }
 

@@ -76,7 +76,7 @@ class CaptureFile:
         if options.input_format not in (None, "pcap"):
             raise WrongKind(self._name, f"it is a packet capture, not {options.input_format}.")
         if find_spec("nfstream") is None:
-            remedy = "pip install 'siftwatch[pcap]'"
+            remedy = 'pip install ".[pcap]" in the folder of siftwatch'
             raise WrongKind(self._name, f"it is a packet capture. To read those, run: {remedy}")
         self.layout = Layout("delimited", "pcap", list(meter.FIELDS), separator="\t")
 

@@ -17,7 +17,7 @@ from siftwatch.labels import ATTACK, BENIGN, read_label
 Meanings = dict[str, str | None]
 
 _UNNAMED_ATTACKS = (ATTACK, "malicious", "anomaly", "anomalous", "abnormal", "suspicious")
-_EXPORT_COLUMNS = {"who", "when", "kind"}
+_EXPORT_COLUMNS = {"who", "kind", "note"}
 
 
 def read_labels(

@@ -73,7 +73,7 @@ def without_mark(head: bytes) -> bytes:
 
 def _refuse_binary(head: bytes, name: str) -> None:
     if head.startswith((b"\x0c\xa5", b"\xa5\x0c")):
-        command = f"TZ=UTC nfdump -r {shlex.quote(name)} -o csv > flows.csv"
+        command = f"TZ=UTC nfdump -r {shlex.quote(name)} -o json > flows.json"
         raise WrongKind(name, f"it is nfdump's binary format. Export it with: {command}")
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise WrongKind(name, "it is UTF-16 text. Save it as UTF-8 (in Excel, 'CSV UTF-8').")

@@ -8,6 +8,7 @@ import polars as pl
 
 from siftwatch.errors import SiftwatchError
 from siftwatch.flows.schema import LINE, is_flows
+from siftwatch.wording import counted
 
 _MOST_FILES_LISTED = 10
 
@@ -91,12 +92,12 @@ class ReadSummary:
             return
         causes = self.skipped_lines()[:3] + self._skipped_file_lines()
         if self.other_events:
-            causes.append(f"It has only {_many(self.other_events, 'event')} of other kinds.")
+            causes.append(f"It has only {counted(self.other_events, 'event')} of other kinds.")
         raise SiftwatchError(" ".join([f"{name} holds no flows to read.", *causes, *self.advice]))
 
     def lines(self) -> list[str]:
         """The summary as people read it."""
-        read = f"Read {_many(self.flows, 'flow')} from {_many(self.files, 'file')}"
+        read = f"Read {counted(self.flows, 'flow')} from {counted(self.files, 'file')}"
         if self.formats:
             read += f" ({', '.join(self.formats)})"
         if self.earliest:
@@ -105,7 +106,7 @@ class ReadSummary:
         if self.paired:
             lines.append(f"Paired {2 * self.paired:,} one-way records.")
         if self.other_events:
-            lines.append(f"Passed over {_many(self.other_events, 'event')} of other kinds.")
+            lines.append(f"Passed over {counted(self.other_events, 'event')} of other kinds.")
         lines += self.skipped_lines() + self.advice + self._skipped_file_lines()
         if self.left_out:
             columns = ", ".join(f"{name} ({why})" for name, why in self.left_out.items())
@@ -114,7 +115,7 @@ class ReadSummary:
 
     def skipped_lines(self) -> list[str]:
         return [
-            f"Skipped {_many(skipped.rows, 'row')}: {reason}"
+            f"Skipped {counted(skipped.rows, 'row')}: {reason}"
             + (f" (first at {skipped.first})." if skipped.first else ".")
             for reason, skipped in self.skipped.items()
         ]
@@ -123,7 +124,7 @@ class ReadSummary:
         files = list(self.skipped_files.items())
         lines = [f"Skipped {name}: {reason}" for name, reason in files[:_MOST_FILES_LISTED]]
         more = len(files) - len(lines)
-        return lines + [f"Skipped {_many(more, 'more file')}."] * bool(more)
+        return lines + [f"Skipped {counted(more, 'more file')}."] * bool(more)
 
     def _span(self, earliest: Any, latest: Any) -> None:
         self.earliest = min(self.earliest or earliest, earliest)
@@ -152,10 +153,6 @@ class Ledger:
         first = int(bad.arg_true()[0])
         self.skip(reason, int(bad.sum()), rows[LINE][first], column and rows[column][first])
         return rows.filter(~bad)
-
-
-def _many(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _extend(known: list[str], more: list[str]) -> None:

@@ -35,6 +35,7 @@ ABLATIONS = {
     "Distance on min-max features": PlainDistance,
     "No doubt: distance alone": variant(explore_every=(1, 1)),
     "No turns by distance alone": variant(explore_every=(10**9, 10**9)),
+    "No discount for loners": variant(loner_discount=0),
     "No typical flows": variant(common=1),
     "No disputed flows": variant(dispute=1),
     "No background": variant(draws=0),

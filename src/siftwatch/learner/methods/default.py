@@ -28,6 +28,7 @@ OPENING = 60  # answers that go to finding families before any go to settling cr
 CONVICTED = 0.6  # a score from the answers alone; no single answer can give it in the jury
 CENTRE_STRETCH = 1.3  # the pool's centre counts as an answer, but as a distant one
 LEAST_DOUBT = 0.1  # keeps the rows that the trees are sure of in the running
+SHORTLIST = 24  # rows whose company is looked into, for each question
 SAMPLE = 8192  # rows that stand for the pool's ordinary traffic
 LARGEST_GROUP = 0.05  # of the flows: a flood counts for no more than this in the sample
 BACKGROUND_WEIGHT = 1 / 6  # of an unanswered row, against an answer's 1
@@ -46,6 +47,7 @@ CONFIRM = "Stands for so many flows that it takes more than one answer to settle
 
 class Candidates(NamedTuple):
     rows: Rows
+    groups: Rows
     X: Matrix
     placed: Matrix  # in the rarity space
 
@@ -62,6 +64,7 @@ class Default(Method):
     explore_every = (3, 6)  # one question in so many goes by distance alone: opening, then later
     common = 0.15  # the share of suspected flows at which attacks are no longer rare
     dispute = 0.002  # the share of flows, suspected but not flagged, that is worth a question
+    loner_discount = 0.3  # of the merit of a row whose answer would speak for no other
     draws = 512  # background rows in each tree
     conviction = CONVICTED  # rows that the jury scores above this leave the background
 
@@ -74,6 +77,7 @@ class Default(Method):
         self._sample = rng.choice(len(chances), SAMPLE, p=chances / chances.sum())
         self._sample_X = take_rows(pool.X, self._sample)
         self._covered: tuple[Rows, Floats] | None = None
+        self._gaps: dict[int, float] = {}
 
     def fit(self, answers: Answers) -> Model:
         rng = np.random.default_rng(self.seed)
@@ -89,12 +93,8 @@ class Default(Method):
         return ForestModel(THRESHOLD, forest, family_forest(answered, rng), self._envelope, reach)
 
     def choose(self, answers: Answers, model: Model, open_rows: Mask, n: int) -> Picks:
-        rows, X, placed = self._candidates
-        groups, weights, open_rows = (
-            self.pool.groups[rows],
-            self.pool.weights[rows],
-            open_rows[rows],
-        )
+        rows, groups, X, placed = self._candidates
+        weights, open_rows = self.pool.weights[rows], open_rows[rows]
         thinned, told = self._thinned(answers), len(answers.rows)
         rng = np.random.default_rng([self.seed, told])
         # Not the detector's score: its background would hide attacks that look ordinary.
@@ -122,7 +122,7 @@ class Default(Method):
             elif turn % self.explore_every[turn >= OPENING] == 0:
                 merit, reason = distance, EXPLORE
             else:
-                merit, reason = distance * doubt, ""
+                merit, reason = self._favour_company(distance * doubt * open_rows, distance), ""
             pick = np.where(open_rows, merit, -1).argmax()
             picks.append(pick)
             reasons.append(reason or _reason(chance[pick]))
@@ -167,6 +167,26 @@ class Default(Method):
         convicted = jury.predict(presumed.X)[0] > self.conviction
         return presumed[~convicted | (presumed.classes > 0)]
 
+    def _favour_company(self, merit: Floats, distance: Floats) -> Floats:
+        """The merit of the best few candidates, less for loners; zero for the rest.
+
+        Odd benign rows tend to stand alone, where an attack leaves several like traces.
+        """
+        best = np.argpartition(-merit, min(SHORTLIST, len(merit) - 1))[:SHORTLIST]
+        gaps = np.array([self._gap(candidate) for candidate in best.tolist()])
+        alone = np.minimum(1, gaps / (distance[best] + 1e-6))
+        favoured = np.zeros_like(merit)
+        favoured[best] = merit[best] * (1 - self.loner_discount * alone)
+        return favoured
+
+    def _gap(self, candidate: int) -> float:
+        """The distance to the nearest candidate of another group."""
+        if candidate not in self._gaps:
+            _, groups, _, placed = self._candidates
+            distance = nearest(placed, placed[[candidate]])
+            self._gaps[candidate] = distance[groups != groups[candidate]].min(initial=np.inf)
+        return self._gaps[candidate]
+
     def _distance_to(self, rows: Rows) -> Floats:
         """From each candidate to the nearest of these rows, or to the centre of the pool."""
         placed = self._candidates.placed
@@ -192,7 +212,7 @@ class Default(Method):
     def _candidates(self) -> Candidates:
         rows = summarise(self.pool.X, self.pool.weights, CANDIDATES, self.seed)[0]
         X = take_rows(self.pool.X, rows)
-        return Candidates(rows, X, self._space.place(X))
+        return Candidates(rows, self.pool.groups[rows], X, self._space.place(X))
 
 
 def _reason(chance: float) -> str:

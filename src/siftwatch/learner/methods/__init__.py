@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 METHODS = {
     "default": "default.Default",
     "random": "default.Random",
+    "random-network": "sampling.RandomNetwork",
     "uncertainty": "sampling.Uncertainty",
     "committee": "sampling.Committee",
     "model-change": "sampling.ModelChange",

@@ -39,8 +39,7 @@ class _CompileNotice(event.Listener):
 event.register("numba:compile", _CompileNotice())
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Any:
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
     """In a kernel: start fetching `array[index]` into the cache, without waiting for it."""
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
@@ -52,3 +51,6 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         builder.call(function, [address, *flags])
 
     return numba.void(array, numba.int64), emit
+
+
+prefetch: Any = intrinsic(_prefetch)

@@ -102,6 +102,14 @@ def test_a_huge_group_is_condemned_only_on_a_second_opinion():
     assert learner.detector.predict(flows)[scan].mean() > 0.95
 
 
+def test_a_flood_of_exact_copies_in_a_large_pool_is_confirmed_and_flagged():
+    X, labels = table()
+    X, labels = (np.concatenate([a, a[-1:].repeat(60_000, axis=0)]) for a in (X, labels))
+    flagged = teach(Learner(X), labels, 40).detector.predict(X)
+    assert flagged[-1]
+    assert flagged[labels == "benign"].mean() < 0.005
+
+
 def test_a_wrong_answer_in_a_table_is_doubted():
     X, labels = table()
     learner = teach(Learner(X), labels, 60)

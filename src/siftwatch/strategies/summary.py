@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from siftwatch.jit import kernel
 
 _STEPS = 1024  # grid steps across a feature's span; closer rows count as identical
+_COPIES = 4  # kept of identical rows, so that a crowd can be asked about more than once
 _LANES = 64  # grid rows are padded to whole vectors
 
 
@@ -81,9 +82,12 @@ def _share_places(
             continue
         feature = _widest(grid, rows, low, high) if places > 1 else -1
         if feature < 0:
-            row, total = _draw(rows, weights, draws[kept])
-            carried[row] = total
-            kept += 1
+            parts = min(places, _COPIES)
+            for part in range(parts):
+                some = rows[part * len(rows) // parts : (part + 1) * len(rows) // parts]
+                row, total = _draw(some, weights, draws[kept])
+                carried[row] = total
+                kept += 1
             continue
         cut, middle = (low[feature] + high[feature]) // 2, 0
         for i in range(len(rows)):

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from siftwatch.learner.method import Answers, Matrix, Method, Model, Picks, Pool, Rows
 from siftwatch.learner.methods.default_model import (
@@ -25,7 +26,7 @@ from siftwatch.strategies.summary import summarise, summarise_classes
 CANDIDATES = 50_000  # rows that questions are chosen from
 MOST_ANSWERS = 2000  # beyond this many, crowds of like answers are thinned
 OPENING = 60  # answers that go to finding families before any go to settling crowds
-CONVICTED = 0.6  # a score from the answers alone; no single answer can give it in the jury
+CONVICTED = 0.6  # a score from the answers alone; above the half that one answer can give a jury
 CENTRE_STRETCH = 1.3  # the pool's centre counts as an answer, but as a distant one
 LEAST_DOUBT = 0.1  # keeps the rows that the trees are sure of in the running
 SHORTLIST = 24  # rows whose company is looked into, for each question
@@ -48,6 +49,7 @@ CONFIRM = "Stands for so many flows that it takes more than one answer to settle
 class Candidates(NamedTuple):
     rows: Rows
     groups: Rows
+    weights: NDArray[np.float64]
     X: Matrix
     placed: Matrix  # in the rarity space
 
@@ -93,8 +95,8 @@ class Default(Method):
         return ForestModel(THRESHOLD, forest, family_forest(answered, rng), self._envelope, reach)
 
     def choose(self, answers: Answers, model: Model, open_rows: Mask, n: int) -> Picks:
-        rows, groups, X, placed = self._candidates
-        weights, open_rows = self.pool.weights[rows], open_rows[rows]
+        rows, groups, weights, X, placed = self._candidates
+        open_rows = open_rows[rows]
         thinned, told = self._thinned(answers), len(answers.rows)
         rng = np.random.default_rng([self.seed, told])
         # Not the detector's score: its background would hide attacks that look ordinary.
@@ -143,10 +145,14 @@ class Default(Method):
     def _thinned(self, answers: Answers) -> Answers:
         if len(answers.rows) <= MOST_ANSWERS:
             return answers
-        X = take_rows(self.pool.X, answers.rows)
-        kept, weights = summarise_classes(
-            X, answers.classes, answers.weights, MOST_ANSWERS, self.seed
+        # The newest are left whole, so the thinned part and its distances seldom change.
+        old = len(answers.rows) // 256 * 256
+        X = take_rows(self.pool.X, answers.rows[:old])
+        kept, carried = summarise_classes(
+            X, answers.classes[:old], answers.weights[:old], MOST_ANSWERS, self.seed
         )
+        kept = np.append(kept, np.arange(old, len(answers.rows)))
+        weights = np.append(carried, answers.weights[old:])
         return Answers(answers.rows[kept], answers.classes[kept], weights)
 
     def _examples(self, answers: Answers) -> Examples:
@@ -182,7 +188,7 @@ class Default(Method):
     def _gap(self, candidate: int) -> float:
         """The distance to the nearest candidate of another group."""
         if candidate not in self._gaps:
-            _, groups, _, placed = self._candidates
+            groups, placed = self._candidates.groups, self._candidates.placed
             distance = nearest(placed, placed[[candidate]])
             self._gaps[candidate] = distance[groups != groups[candidate]].min(initial=np.inf)
         return self._gaps[candidate]
@@ -210,9 +216,9 @@ class Default(Method):
 
     @cached_property
     def _candidates(self) -> Candidates:
-        rows = summarise(self.pool.X, self.pool.weights, CANDIDATES, self.seed)[0]
+        rows, weights = summarise(self.pool.X, self.pool.weights, CANDIDATES, self.seed)
         X = take_rows(self.pool.X, rows)
-        return Candidates(rows, self.pool.groups[rows], X, self._space.place(X))
+        return Candidates(rows, self.pool.groups[rows], weights, X, self._space.place(X))
 
 
 def _reason(chance: float) -> str:

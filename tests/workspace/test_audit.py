@@ -66,8 +66,9 @@ def test_an_audit_measures_the_detector_and_leaves_it_unchanged(taught, office):
     flagged = taught.detector.predict(flows)[untaught]
     assert (estimates.model, estimates.current, estimates.answered) == (version, True, 120)
     assert (estimates.flows, estimates.flagged) == (len(untaught), flagged.sum())
-    assert estimates.precision.low <= attack[flagged].mean() <= estimates.precision.high
-    assert estimates.missed.low <= attack[~flagged].sum() <= estimates.missed.high
+    drawn = np.isin(untaught, [question.row for question in questions])
+    assert estimates.precision.value == pytest.approx(attack[flagged & drawn].mean())
+    assert attack[~flagged & drawn].sum() <= estimates.missed.low < estimates.missed.high
     taught.models.path(version).unlink()
     assert (Workspace.open(taught.path).detector.score(flows) == scores).all()
 

@@ -112,8 +112,8 @@ def test_a_uid_that_is_no_flow_id_is_noticed_and_can_be_ignored(read):
 
 def test_numbers_that_end_up_as_text_bring_a_warning(read, small_blocks):
     table, summary = read("n,size,late\n" + "1,5 kB,\n" * 900 + "2,6 kB,7\n")
-    assert table.row(-1)[1:] == (2, "6 kB", "7")
-    assert [warning.split()[1] for warning in summary.warnings] == ["size", "late"]
+    assert table.row(-1)[1:] == (2, "6 kB", 7)
+    assert [warning.split()[1] for warning in summary.warnings] == ["size"]
 
 
 def test_feature_columns_of_a_frame_that_a_user_built():
@@ -220,3 +220,9 @@ def test_spreadsheet_text_is_inert_and_reads_back(read, notes):
     for uid, number in list(csv.reader(io.StringIO(text, "")))[1:]:
         assert uid[0] not in "=+-@ \t\r\n" and number == "-1.5"
     assert_frame_equal(read(text)[0], frame)
+
+
+def test_columns_that_start_empty_are_numbers_and_cost_no_rows(read, small_blocks):
+    flows, summary = read("size,rate,remark\n" + "1,,\n" * 3000 + "2,0.5,odd\n")
+    assert flows.select("size", "rate", "remark").row(3000) == (2, 0.5, None)
+    assert [warning.split()[1] for warning in summary.warnings] == ["remark"]

@@ -24,10 +24,12 @@ class TableRows:
         self._roles = columns.roles(self._names.values())
         kinds = {self._names[name]: kind for name, kind in layout.kinds.items()}
         self._labels = [name for name, why in self._roles.items() if why == columns.LABEL]
-        self._numeric = [n for n in kinds if kinds[n] == "number" and n not in self._labels]
-        self._words = [name for name in kinds if name not in self._numeric]
         features = [name for name in kinds if name not in (*self._roles, *self._ignored)]
+        # A column has one type throughout, and numbers are the likelier content.
         self._empty_at_first = [name for name in features if kinds[name] == "empty"]
+        numeric = [n for n in kinds if kinds[n] == "number" and n not in self._labels]
+        self._numeric = numeric + self._empty_at_first
+        self._words = [name for name in kinds if name not in self._numeric]
         summary = ledger.summary
         summary.recognised(table.title, [])
         summary.left_out |= {name: why for name, why in self._roles.items() if name != "uid"}
@@ -53,9 +55,6 @@ class TableRows:
             blank = [pl.col(self._numeric).is_null(), *(is_blank(rows[n]) for n in self._words)]
             empty = rows.select(pl.all_horizontal(blank)).to_series()
             rows = self._ledger.reject(rows, empty, "no values")
-        for name in self._empty_at_first:
-            if rows[name].cast(pl.Float64, strict=False).count():
-                self._ledger.summary.warn(f"Column {name} starts empty, so it is read as text.")
         rows = self._with_ids(rows)
         dropped = {LINE, "uid", *self._ignored}
         return rows.select("uid", *(name for name in rows.columns if name not in dropped))
@@ -68,7 +67,7 @@ class TableRows:
         if "uid" in rows.columns and "uid" not in self._ignored:
             rows = self._ledger.reject(rows, rows["uid"].is_null(), "no uid")
             if rows["uid"].n_unique() < len(rows):
-                summary.warn("Rows that share a uid count as one flow. If wrong, --ignore uid.")
+                summary.warn("Some rows share a uid. If it is not a row's id, --ignore uid.")
             return rows
         content = rows.drop(LINE, *self._labels)
         summary.derived_ids += len(rows)
@@ -83,8 +82,14 @@ class TableRows:
             is_feature = name not in self._roles and name not in self._ignored
             if is_feature and numbers.null_count() > cells.null_count():
                 bad = numbers.is_null() & ~is_blank(cells)
-                rows = self._ledger.reject(rows, bad, f"{name} is not a number", name)
-                numbers = numbers.filter(~bad)
+                if name not in self._empty_at_first:
+                    rows = self._ledger.reject(rows, bad, f"{name} is not a number", name)
+                    numbers = numbers.filter(~bad)
+                elif bad.any():
+                    self._ledger.summary.warn(
+                        f"Column {name} starts empty, so it is read as numbers, without its text. "
+                        "To keep the text, put a row that has some first."
+                    )
             rows = rows.with_columns(numbers)
         sums = rows.select(pl.col(self._numeric).sum().is_finite())
         if wild := [column.name for column in sums if not column.item()]:

@@ -1,14 +1,19 @@
-"""Writing a file so that it appears whole or not at all."""
+"""Writing files so that they are private, and a crash spoils none of them."""
 
 import os
+import re
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 from siftwatch.errors import SiftwatchError
+
+DATABASE = "workspace.sqlite"
+JOURNAL = "actions.jsonl"
 
 
 @contextmanager
@@ -24,7 +29,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         with path.open("wb") as stream:
             yield stream
         return
-    target = path.resolve()
+    target = Path(os.path.realpath(path))
+    if target.name.startswith((DATABASE, JOURNAL)) and target.with_name(JOURNAL).exists():
+        raise SiftwatchError(f"{path}: that file holds a workspace's answers. Choose another name.")
     try:
         handle, draft = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
     except OSError as error:
@@ -37,6 +44,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         if target.exists():
             Path(draft).chmod(target.stat().st_mode)
         Path(draft).replace(target)
+        _sync_folder(target.parent)
     except OSError as error:
         if error.filename not in (None, draft):
             raise
@@ -45,9 +53,37 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         Path(draft).unlink(missing_ok=True)
 
 
-def sync_folder(folder: Path) -> None:
-    """Make the names of new files in a folder survive a power cut."""
-    if os.name == "posix":
+@contextmanager
+def appending(path: Path) -> Iterator[BinaryIO]:
+    """A file to add lines to, private if it is new. They are on disk when the block ends."""
+    try:
+        with open(path, "a+b", opener=partial(os.open, mode=0o600)) as file:
+            if size := file.seek(0, os.SEEK_END):
+                file.seek(size - 1)
+                if file.read(1) != b"\n":
+                    file.write(b"\n")  # a line cut short by a crash must not spoil the next
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise SiftwatchError(f"{path}: cannot write: {error.strerror or error}.") from None
+    if not size:
+        _sync_folder(path.parent)
+
+
+def sweep(folder: Path, pattern: str, keep: Collection[str]) -> None:
+    """Delete the files whose names match, except those to `keep`, and drafts of any of them.
+
+    The caller makes sure that nobody is writing one.
+    """
+    for file in folder.glob("*"):
+        if file.name not in keep and re.fullmatch(rf"{pattern}|\.{pattern}\.\w+", file.name):
+            file.unlink()
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make the names of new files survive a power cut, where the file system offers that."""
+    with suppress(OSError):
         handle = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(handle)

@@ -3,9 +3,9 @@
 import io
 import json
 import zipfile
-import zlib
 from dataclasses import fields, is_dataclass
-from typing import Any, get_args, get_type_hints
+from types import NoneType
+from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 
@@ -51,20 +51,25 @@ def unpack(packed: bytes, name: str) -> Detector:
             return Detector(**{key: _restore(stored[key], hints[key], arrays) for key in hints})
     except SiftwatchError as error:
         raise SiftwatchError(f"{name}: cannot use this model: {error}") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError):
+    except Exception:  # damage to a zip's index or an array's header can raise nearly anything
         raise SiftwatchError(f"{name}: not a siftwatch model, or a damaged one.") from None
 
 
 def _restore(value: Any, hint: Any, arrays: Any) -> Any:
-    """Only classes named in the source's own annotations are ever built."""
-    kind: Any = next((option for option in (hint, *get_args(hint)) if is_dataclass(option)), None)
-    if isinstance(value, list):
-        return tuple(_restore(item, kind, arrays) for item in value)
-    if not isinstance(value, dict):
-        return value
-    if isinstance(value.get("$array"), str):
+    """The value as the type that the source's own annotation names. Nothing else is ever built."""
+    origin, parts = get_origin(hint), get_args(hint)
+    if NoneType in parts:
+        return None if value is None else _restore(value, parts[0], arrays)
+    if isinstance(hint, type) and is_dataclass(hint):
+        hints = get_type_hints(hint)
+        return hint(**{key: _restore(item, hints[key], arrays) for key, item in value.items()})
+    if origin is dict:
+        return {key: _restore(item, parts[1], arrays) for key, item in value.items()}
+    if origin is tuple and isinstance(value, list):
+        kinds = parts[:1] * len(value) if parts[-1] is ... else parts
+        return tuple(_restore(item, kind, arrays) for item, kind in zip(value, kinds, strict=True))
+    if hint not in (bool, int, float, str):
         return arrays[value["$array"]]
-    if kind is None:
-        return {key: _restore(item, None, arrays) for key, item in value.items()}
-    hints = get_type_hints(kind)
-    return kind(**{key: _restore(item, hints[key], arrays) for key, item in value.items()})
+    if hint(value) != value:
+        raise TypeError(f"{value!r} is no {hint}")
+    return hint(value)

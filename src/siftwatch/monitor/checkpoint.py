@@ -4,10 +4,11 @@ import hashlib
 import io
 import json
 import os
+import re
 import time
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ import polars as pl
 from filelock import FileLock, Timeout
 
 from siftwatch.errors import SiftwatchError
-from siftwatch.files import replacing
+from siftwatch.files import replacing, sweep
 
 FORMAT = 1
 _BYTES_A_SECOND = 200_000  # so a busy sensor's large state is saved rarely, and a small one at once
@@ -39,8 +40,7 @@ class Checkpoint:
         except Timeout:
             raise SiftwatchError(f"{self._log}: another siftwatch is watching it.") from None
         try:
-            for draft in self.path.parent.glob(f".{self.path.name}.*"):
-                draft.unlink()
+            sweep(self.path.parent, re.escape(self.path.name), keep=[self.path.name])
             yield
         finally:
             lock.release()
@@ -49,13 +49,11 @@ class Checkpoint:
         """The saved state and the context's trail, both empty for a log never seen."""
         if not self.path.exists():
             return {}, None
-        try:
-            with zipfile.ZipFile(self.path) as archive:
-                state, trail = json.loads(archive.read("state.json")), archive.read("trail")
+        # Damage to a zip's index can raise nearly anything.
+        with self.path.open("rb") as file, suppress(Exception), zipfile.ZipFile(file) as archive:
+            state, trail = json.loads(archive.read("state.json")), archive.read("trail")
             if state["format"] == FORMAT:
                 return state, pl.read_ipc(trail)
-        except (zipfile.BadZipFile, LookupError, ValueError, pl.exceptions.PolarsError):
-            pass
         raise SiftwatchError(
             f"{self.path}: this checkpoint is damaged, or from a newer siftwatch. "
             f"Give --from-start to read {self._log} again."

@@ -7,11 +7,13 @@ on another's result, so losing a worker costs only the tasks that it was running
 
 import io
 import logging
+import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, Executor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib.metadata import version
+from typing import Any
 
 import polars as pl
 
@@ -26,6 +28,7 @@ from siftwatch.progress import task
 
 PART_BYTES = 256 << 20
 _PATIENCE = 20  # seconds to wait for the scheduler, and then for a first worker
+_DESERTED = 120  # seconds without any worker after which a run is given up
 
 
 @contextmanager
@@ -35,7 +38,11 @@ def connect(address: str) -> Iterator[tuple[Executor, int]]:
         import distributed
     except ImportError:
         raise SiftwatchError('--scheduler needs Dask: pip install ".[cluster]"') from None
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    for name in (
+        "distributed",
+        "distributed.client",
+    ):  # they log a traceback for each lost connection
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         client = distributed.Client(address, timeout=_PATIENCE, set_as_default=False)
     except (OSError, ValueError):
@@ -51,12 +58,39 @@ def connect(address: str) -> Iterator[tuple[Executor, int]]:
         if versions != {ours := version("siftwatch")}:
             found = ", ".join(sorted(versions))
             raise SiftwatchError(f"{address}: workers need siftwatch {ours}, and have {found}.")
+        executor = client.get_executor(pure=False)
         try:
-            yield client.get_executor(pure=False), sum(client.nthreads().values())
+            with _while_staffed(client, executor, address):
+                yield executor, sum(client.nthreads().values())
         except distributed.KilledWorker:
             raise SiftwatchError(f"{address}: one task ended several workers. Memory?") from None
-        except CancelledError:
+        except (CancelledError, distributed.client.ClosedClientError):
             raise SiftwatchError(f"{address}: the scheduler went away.") from None
+
+
+@contextmanager
+def _while_staffed(client: Any, executor: Executor, address: str) -> Iterator[None]:
+    """Left to itself, Dask waits for ever once its last worker has gone."""
+    ended, deserted = threading.Event(), threading.Event()
+
+    def look() -> None:
+        with suppress(Exception):  # the run itself reports a lost scheduler
+            while not ended.wait(1):
+                try:
+                    client.wait_for_workers(1, timeout=_DESERTED)
+                except TimeoutError:
+                    deserted.set()
+                    executor.shutdown(wait=False)
+
+    threading.Thread(target=look, daemon=True).start()
+    try:
+        yield
+    except (CancelledError, RuntimeError):
+        if deserted.is_set():
+            raise SiftwatchError(f"{address}: all the workers went away.") from None
+        raise
+    finally:
+        ended.set()
 
 
 class ClusterJudging:

@@ -16,6 +16,7 @@ from siftwatch.workspace.export import load_exported
 from siftwatch.workspace.suppressions import Suppressions
 
 _REST = 5  # seconds between loads, so that an analyst's sitting is not one version for each answer
+_RETRY = 60  # seconds before a load that failed is tried again: the disk may have been full
 
 log = logging.getLogger(__name__)
 
@@ -48,8 +49,10 @@ class Supply(ABC):
     def refresh(self) -> bool:
         """True if the detector has changed. Learning a new one holds nothing up."""
         if self._loading is None:
-            if time.monotonic() >= self._rested and (edition := self._edition()) != self._seen:
-                self._seen, self._loading = edition, self._loader.submit(self._load)
+            if (waited := time.monotonic() - self._rested) >= 0:
+                edition = self._edition()
+                if edition != self._seen or (self.warning and waited >= _RETRY):
+                    self._seen, self._loading = edition, self._loader.submit(self._load)
             return False
         if not self._loading.done():
             return False
@@ -57,7 +60,7 @@ class Supply(ABC):
         try:
             version, detector = loading.result()
             require_sensor(detector, self.name)
-        except SiftwatchError as error:
+        except (SiftwatchError, OSError) as error:
             self.warning = f"Error: {error} Still detecting with the previous model."
             return False
         self.version, self.detector, self.warning = version, detector, None

@@ -5,12 +5,13 @@ import json
 import os
 import random
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from siftwatch.errors import SiftwatchError
 from siftwatch.labels import ATTACK, BENIGN, UNFAMILIAR, read_label
 from siftwatch.learner.advice import Outcome
+from siftwatch.workspace import journal
 from siftwatch.workspace.database import Database, now
 
 Kind = Literal["question", "bulk", "alert", "import", "audit"]
@@ -55,27 +56,31 @@ class AnswerLog:
         note: str | None = None,
         model: int | None = None,
         undoes: int | None = None,
+        answers: Sequence[journal.Row] = (),
         **detail: Any,
     ) -> int:
         """Append an action and return its number."""
         if note and len(note) > LONGEST_NOTE:
             raise SiftwatchError(f"A note can have {LONGEST_NOTE} characters at most.")
-        with self._db.writing() as connection:
+        with self._db.writing():
             model = self.version if model is None else model
-            values = (
-                kind,
-                who or analyst(),
-                now(),
-                model,
-                teaches,
-                note,
-                json.dumps(detail),
-                undoes,
-            )
-            cursor = connection.execute(
-                "INSERT INTO actions VALUES (NULL, ?,?,?,?,?,?,?,?)", values
-            )
-        return cursor.lastrowid or 0
+            number = self._db.value("SELECT coalesce(max(id), 0) + 1 FROM actions")
+            about = (note, json.dumps(detail), undoes)
+            action = (number, kind, who or analyst(), now(), model, teaches, *about)
+            self._insert(action, answers)
+            journal.append(self._db.folder, action, answers)
+        return number
+
+    def replay(self, entries: Iterable[tuple[journal.Row, Sequence[journal.Row]]]) -> int:
+        """Fill an empty log from another's journal. Returns how many actions that lacks."""
+        self._db.rows("PRAGMA foreign_keys = OFF")
+        with self._db.writing() as connection:
+            for action, answers in entries:
+                connection.execute("DELETE FROM answers WHERE action >= ?", action[:1])
+                connection.execute("DELETE FROM actions WHERE id >= ?", action[:1])
+                self._insert(action, answers)
+            self._rebuild_verdicts(None)
+        return self._db.value("SELECT coalesce(max(id), 0) - count(*) FROM actions")
 
     def record(
         self, kind: Kind, answers: Sequence[Answer], who: str | None = None, **about: Any
@@ -85,14 +90,11 @@ class AnswerLog:
         with self._db.writing() as connection:
             # Even an answer that does not train displaces one that did.
             teaches = any(weights) or any(a.label and self._trains(a.row) for a in answers)
-            action = self.act(kind, who, teaches=teaches, **about)
-            connection.executemany(
-                "INSERT INTO answers VALUES (?,?,?,?,?,?,?,?)",
-                (
-                    (action, a.row, a.uid, a.ts, a.label, weight, a.chance, a.flagged)
-                    for a, weight in zip(answers, weights, strict=True)
-                ),
-            )
+            rows = [
+                (a.row, a.uid, a.ts, a.label, weight, a.chance, a.flagged)
+                for a, weight in zip(answers, weights, strict=True)
+            ]
+            action = self.act(kind, who, teaches=teaches, answers=rows, **about)
             connection.execute(
                 "REPLACE INTO verdicts SELECT row, action, label, weight FROM answers "
                 "WHERE action = ? AND label IS NOT NULL",
@@ -188,6 +190,14 @@ class AnswerLog:
     def looked_at_twice(self, row: int) -> bool:
         looks = "SELECT count(*) FROM answers JOIN standing_actions ON id = action WHERE row = ?"
         return self._db.value(looks, row) > 1
+
+    def _insert(self, action: journal.Row, answers: Sequence[journal.Row]) -> None:
+        with self._db.writing() as connection:
+            connection.execute("INSERT INTO actions VALUES (?,?,?,?,?,?,?,?,?)", action)
+            connection.executemany(
+                "INSERT INTO answers VALUES (?,?,?,?,?,?,?,?)",
+                ((action[0], *answer) for answer in answers),
+            )
 
     def _labels(self) -> list[str]:
         """Those in use, by one hop through the index for each, however many flows bear them."""

@@ -57,10 +57,8 @@ class Audit:
             earlier = self._db.column("SELECT row FROM draws WHERE audit = ?", audit)
             sizes, drawn = draw_sample(self._db, detector, n, since, earlier, seed)
             with self._db.writing() as connection:
-                audit = audit or self._db.value(
-                    "INSERT INTO audits VALUES (NULL, ?,?,?,?) RETURNING id",
-                    *(version, now(), basis, json.dumps(sizes)),
-                )
+                about = (version, now(), basis, json.dumps(sizes))
+                audit = audit or self._db.insert("audits", *about)
                 connection.executemany(
                     "INSERT INTO draws VALUES (NULL, ?,?,?,?,?)", ((audit, *d) for d in drawn)
                 )
@@ -80,6 +78,7 @@ class Audit:
         return [
             Question(f"a{number}", shown[row][0], 1, _REASON, shown[row][1], row)
             for number, row, *_ in waiting
+            if row in shown  # it may have been pruned while it was being drawn
         ]
 
     def answer(self, question_id: str, label: str | None, who: str | None, note: str | None) -> int:

@@ -1,6 +1,7 @@
 """The workspace's SQLite file: its format, its transactions and its settings."""
 
 import json
+import shlex
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -11,25 +12,49 @@ from pathlib import Path
 from typing import Any
 
 from siftwatch.errors import SiftwatchError
+from siftwatch.files import DATABASE, JOURNAL
 
 FORMAT = 1
-FILE = "workspace.sqlite"
 _PATIENCE = 120  # seconds to wait for another writer
+_READ_ONLY = "Even to read a workspace, you must be allowed to write to its folder and files."
+_ADVICE = {
+    sqlite3.SQLITE_BUSY: "Another program has been writing to it for minutes. Try again after it.",
+    sqlite3.SQLITE_FULL: "Make room on the disk, and try again.",
+    sqlite3.SQLITE_IOERR: "If the disk is full, make room and try again.",
+    sqlite3.SQLITE_CANTOPEN: _READ_ONLY,
+    sqlite3.SQLITE_READONLY: _READ_ONLY,
+}
+
+
+class Unavailable(SiftwatchError):
+    """The disk, or what is on it, lets the workspace down."""
+
+
+class Damaged(Unavailable):
+    """Something that cannot be rebuilt is unreadable. The way out is the same for all of it."""
+
+    @classmethod
+    def of(cls, folder: Path, file: Path, cause: object) -> "Damaged":
+        return cls(
+            f"{file}: {cause}. Save the answers with `siftwatch labels export answers.csv -w "
+            f"{shlex.quote(str(folder))}`. Then add the logs to a new workspace, or restore a "
+            "backup, and `siftwatch labels import answers.csv` there."
+        )
 
 
 class Database:
     """Safe to share between threads and processes. A committed write is on disk."""
 
     def __init__(self, folder: Path) -> None:
-        self.path = folder / FILE
+        self.folder, self.path = folder, folder / DATABASE
         self._local = threading.local()
 
     def create(self, settings: dict[str, Any]) -> bool:
-        """Set up a new file. False if it was set up already."""
+        """Set up a new file. False if it was set up already. The caller holds a lock."""
+        if self._format():
+            return False
         self.path.touch(mode=0o600)
         with self.writing() as connection:
-            if self.value("PRAGMA user_version"):
-                return False
             # Not `executescript`, which would commit before the settings are in.
             for statement in files(__package__).joinpath("schema.sql").read_text().split(";\n"):
                 connection.execute(statement)
@@ -38,17 +63,20 @@ class Database:
         return True
 
     def check_format(self) -> None:
-        found = self.value("PRAGMA user_version") if self.path.is_file() else 0
-        if not found:
+        if not (found := self._format()):
             raise SiftwatchError(
-                f"{self.path.parent}: no workspace here. Make one with `siftwatch add LOGS`, "
+                f"{self.folder}: no workspace here. Make one with `siftwatch add LOGS`, "
                 "or name yours with -w."
             )
         if found > FORMAT:
             raise SiftwatchError(
-                f"{self.path.parent}: this workspace has format {found}, and this siftwatch "
+                f"{self.folder}: this workspace has format {found}, and this siftwatch "
                 f"reads up to {FORMAT}. Upgrade siftwatch to open it."
             )
+
+    def check_integrity(self) -> None:
+        if self.value("PRAGMA integrity_check(1)") != "ok":
+            raise Damaged.of(self.folder, self.path, "this database is damaged")
 
     def rows(self, sql: str, *values: Any) -> list[sqlite3.Row]:
         with self._explained():
@@ -60,6 +88,13 @@ class Database:
     def value(self, sql: str, *values: Any) -> Any:
         """The first column of the first row, or None."""
         return next(iter(self.column(sql, *values)), None)
+
+    def insert(self, table: str, *values: Any) -> int:
+        """Add a row whose first column is its number, and return that."""
+        with self.writing() as connection:
+            marks = ",".join("?" * len(values))
+            cursor = connection.execute(f"INSERT INTO {table} VALUES (NULL, {marks})", values)
+        return cursor.lastrowid or 0
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
@@ -74,8 +109,9 @@ class Database:
             yield
 
     def setting(self, name: str, default: Any = None) -> Any:
-        text = self.value("SELECT value FROM settings WHERE name = ?", name)
-        return default if text is None else json.loads(text)
+        with self._explained():
+            text = self.value("SELECT value FROM settings WHERE name = ?", name)
+            return default if text is None else json.loads(text)
 
     def store_settings(self, settings: dict[str, Any]) -> None:
         with self.writing() as connection:
@@ -94,6 +130,15 @@ class Database:
         if connection := vars(self._local).pop("connection", None):
             connection.close()
 
+    def _format(self) -> int:
+        """0 where there is no workspace. One that has lost its database must not pass for none."""
+        # SQLite would delete the write-ahead log of an empty file.
+        filled = self.path.is_file() and self.path.stat().st_size
+        found = self.value("PRAGMA user_version") if filled else 0
+        if not found and (self.folder / JOURNAL).exists():
+            raise Damaged.of(self.folder, self.path, "this database is missing or empty")
+        return found
+
     @property
     def _connection(self) -> sqlite3.Connection:
         if not hasattr(self._local, "connection"):
@@ -106,6 +151,8 @@ class Database:
             connection.row_factory = sqlite3.Row
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("PRAGMA fullfsync = ON")  # on macOS, fsync stops at the disk's cache
+            connection.execute("PRAGMA journal_size_limit = 16000000")
             connection.execute("PRAGMA foreign_keys = ON")
             self._local.connection = connection
         return self._local.connection
@@ -125,13 +172,14 @@ class Database:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except sqlite3.OperationalError as error:
-            raise SiftwatchError(f"{self.path}: {error}. Nothing was changed.") from error
-        except sqlite3.DatabaseError as error:
-            raise SiftwatchError(
-                f"{self.path}: {error}. Restore the file from a backup, or rescue its answers "
-                "with the sqlite3 command `.recover`."
-            ) from error
+        except UnicodeEncodeError as error:
+            raise SiftwatchError(f"{error.object!a} is not valid UTF-8 text.") from None
+        except sqlite3.ProgrammingError:
+            raise
+        except (sqlite3.DatabaseError, UnicodeDecodeError, json.JSONDecodeError) as error:
+            if advice := _ADVICE.get(getattr(error, "sqlite_errorcode", 0) & 0xFF):
+                raise Unavailable(f"{self.path}: {error}. {advice}") from error
+            raise Damaged.of(self.folder, self.path, error) from error
 
 
 def iso(moment: datetime | None) -> str | None:

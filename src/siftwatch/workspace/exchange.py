@@ -1,21 +1,28 @@
 """Labels in from a file, and answers out to one."""
 
+import logging
+import tempfile
+from contextlib import closing
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from siftwatch.errors import SiftwatchError
-from siftwatch.files import replacing
+from siftwatch.files import JOURNAL, replacing
 from siftwatch.flows import ReadOptions, read_label_file, spreadsheet_safe
 from siftwatch.labels import BENIGN
+from siftwatch.workspace import journal
 from siftwatch.workspace.answers import Answer, AnswerLog
-from siftwatch.workspace.database import Database
+from siftwatch.workspace.database import Database, Unavailable
 from siftwatch.workspace.kept import KeptFlows
-from siftwatch.workspace.store import ROW, FlowStore
+from siftwatch.workspace.store import ROW, FlowStore, identity_of
 
 _EXPORTED = ["uid", "ts", "label", "who", "when", "kind", "note"]
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -31,7 +38,7 @@ def import_labels(database: Database, path: str | PathLike[str], options: ReadOp
     labels, mapping = read_label_file(path, options)
     store, log = FlowStore(database), AnswerLog(database)
     flows = store.scan()
-    identity = [name for name in ("uid", "ts") if name in flows.collect_schema()]
+    identity = identity_of(flows.collect_schema())
     keys = [name for name in identity if name in labels.columns]
     labels = labels.drop_nulls("label").unique(keys, keep="last").select(*keys, "label")
     if KeptFlows(database).edition:
@@ -62,10 +69,28 @@ def answers_for(flows: pl.DataFrame, label: pl.Expr) -> list[Answer]:
 
 
 def export_labels(database: Database, path: str | PathLike[str]) -> int:
-    rows = [tuple(row) for row in AnswerLog(database).in_force()]
-    answers = pl.DataFrame(rows, dict.fromkeys(_EXPORTED, pl.String), orient="row")
-    if database.setting("columns") != "flows":
+    try:
+        database.check_format()
+        database.check_integrity()
+        rows = AnswerLog(database).in_force()
+    except Unavailable:
+        rows = _rescued(database.folder)
+    answers = pl.DataFrame(
+        list(map(tuple, rows)), dict.fromkeys(_EXPORTED, pl.String), orient="row"
+    )
+    if not answers["ts"].count():  # a table's rows have no times
         answers = answers.drop("ts")
     with replacing(Path(path)) as file:
         file.write(spreadsheet_safe(answers).write_csv().encode())
     return answers.height
+
+
+def _rescued(folder: Path) -> list[Any]:
+    """The answers in force according to the journal."""
+    logger.warning("The database cannot be read, so the answers come from %s.", folder / JOURNAL)
+    with tempfile.TemporaryDirectory() as scratch, closing(Database(Path(scratch))) as database:
+        database.create({})
+        log = AnswerLog(database)
+        if missing := log.replay(journal.entries(folder)):
+            logger.warning("That file lacks %d of the actions, and any answers in them.", missing)
+        return log.in_force()

@@ -3,14 +3,18 @@
 import io
 import json
 import zipfile
-import zlib
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+import polars as pl
+
 from siftwatch.alerts.rules import Rule
+from siftwatch.alerts.suspects import judge
 from siftwatch.errors import SiftwatchError
+from siftwatch.features.context import with_context
 from siftwatch.files import replacing
+from siftwatch.flows import FLOW_SCHEMA
 from siftwatch.learner.detector import Detector
 from siftwatch.learner.packing import pack, unpack
 from siftwatch.workspace.models import read_model
@@ -32,6 +36,15 @@ def load_exported(path: Path) -> tuple[Detector, list[Rule]]:
     try:
         with zipfile.ZipFile(io.BytesIO(packed)) as archive:
             listed = json.loads(archive.read(_RULES)) if _RULES in archive.namelist() else []
+        judge(detector, _specimen(detector))  # its parts must fit together
         return detector, [Rule(**rule) for rule in listed]
-    except (zipfile.BadZipFile, zlib.error, TypeError, ValueError, RecursionError):
-        raise SiftwatchError(f"{path}: this model's suppression rules are damaged.") from None
+    except Exception:
+        raise SiftwatchError(f"{path}: this model is damaged. Export it again.") from None
+
+
+def _specimen(detector: Detector) -> pl.DataFrame:
+    """One blank flow of the kind that it judges."""
+    encoder = detector.encoder
+    if not encoder.network:
+        return pl.DataFrame({"uid": ""} | dict.fromkeys([*encoder.numbers, *encoder.categories], 0))
+    return with_context(pl.DataFrame(dict.fromkeys(FLOW_SCHEMA, 0)).cast(FLOW_SCHEMA))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from siftwatch.alerts.alert import Alert
 from siftwatch.errors import SiftwatchError
 from siftwatch.labels import BENIGN, UNFAMILIAR
-from siftwatch.workspace.database import iso
+from siftwatch.workspace.database import Damaged, iso
 from siftwatch.workspace.suppressions import Suppressions
 
 if TYPE_CHECKING:
@@ -176,7 +176,10 @@ class Inbox:
             alert_id,
         ):
             standing = {"state": state, "watched": bool(watched), "model": model}
-            return Entry(**json.loads(content), **standing, action=action, rule=rule)
+            try:
+                return Entry(**json.loads(content), **standing, action=action, rule=rule)
+            except (ValueError, TypeError):
+                raise Damaged.of(self._db.folder, self._db.path, "an alert is damaged") from None
         return None
 
     def _basis(self) -> bytes:

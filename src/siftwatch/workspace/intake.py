@@ -1,6 +1,7 @@
 """Adding flows: each one once, with its context, and all of an add or none of it."""
 
 from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import polars as pl
@@ -14,7 +15,7 @@ from siftwatch.flows import feature_columns, is_flows
 from siftwatch.workspace import pool as pools
 from siftwatch.workspace.answers import AnswerLog
 from siftwatch.workspace.database import Database
-from siftwatch.workspace.store import ROW, FlowStore, Part, time_span, to_parquet
+from siftwatch.workspace.store import ROW, FlowStore, Part, identity_of, time_span, to_blob
 
 _PART_FLOWS = 200_000
 
@@ -40,6 +41,7 @@ def take_in(
         intake.take(waiting)
         return intake.commit(who)
     finally:
+        intake.merger.shutdown()
         store.sweep()
 
 
@@ -48,12 +50,15 @@ class _Intake:
         self._db, self._store = database, store
         self._old = store.parts()
         self._new: list[Part] = []
-        self._keys: dict[Part, NDArray[np.uint64]] = {}
+        self._keys: dict[tuple[Part, int], NDArray[np.uint64]] = {}
         self._next_row = database.setting("next_row", 0)
         self._columns = database.setting("columns")
         self._home = database.setting("home")
-        self._pool = pools.load(database) if self._old else None
+        self._old_pool = pools.load(database) if self._old else None
         self._context: Context | None = None
+        # Thinning the pool is half of the work, and the next batch does not depend on it.
+        self.merger = ThreadPoolExecutor(1)
+        self._merging: Future[pl.DataFrame] | None = None
 
     def check_shape(self, batch: pl.DataFrame) -> None:
         """One workspace holds sensor flows, or tables with the same features."""
@@ -66,7 +71,7 @@ class _Intake:
         else:
             differing = ", ".join(sorted(set(columns) ^ set(self._columns))[:8])
             cause = f"the tables there have other columns ({differing})"
-        raise SiftwatchError(f"cannot add it to {self._db.path.parent}: {cause}.")
+        raise SiftwatchError(f"cannot add it to {self._db.folder}: {cause}.")
 
     def take(self, batches: list[pl.DataFrame]) -> None:
         flows = self._unseen(pl.concat(batches, how="diagonal_relaxed")) if batches else None
@@ -79,14 +84,15 @@ class _Intake:
                 flows = self._context.annotate(flows)
         rows = np.arange(self._next_row, self._next_row + flows.height)
         self._next_row += flows.height
-        flows = flows.with_columns(pl.Series(ROW, rows))
-        self._new.append(self._store.write(flows.drop(NUMBER_COLUMNS, strict=False)))
-        self._pool = pools.merge(self._pool, flows.drop(NUMBER_COLUMNS, strict=False), self._home)
+        flows = flows.with_columns(pl.Series(ROW, rows)).drop(NUMBER_COLUMNS, strict=False)
+        pool = self._merging.result() if self._merging else self._old_pool
+        self._merging = self.merger.submit(pools.merge, pool, flows, self._home)
+        self._new.append(self._store.write(flows))
 
     def commit(self, who: str | None) -> int:
         added = sum(part.flows for part in self._new)
-        if self._pool is not None and added:
-            pool = to_parquet(self._pool)
+        if self._merging:
+            pool = to_blob(self._merging.result())
             settings = {"columns": self._columns, "home": self._home, "next_row": self._next_row}
             with self._db.writing():
                 self._store.register(self._new)
@@ -96,19 +102,31 @@ class _Intake:
         return added
 
     def _unseen(self, flows: pl.DataFrame) -> pl.DataFrame:
-        """A flow is its uid and its start: sensors reuse uids from one capture to another."""
-        identity = ["uid", "ts"] if is_flows(flows) else ["uid"]
-        keys, rows = np.unique(flows.select(identity).hash_rows().to_numpy(), return_index=True)
+        rows = self._new_rows(flows, identity_of(flows.schema))
+        if len(rows) == flows.height:
+            return flows
+        if not is_flows(flows):
+            differing = np.setdiff1d(self._new_rows(flows, ["uid", *self._columns]), rows)
+            if len(differing):
+                raise SiftwatchError(
+                    f"Rows that differ share the uid {flows['uid'][int(differing[0])]!r}, so that "
+                    "column is not a row's id. Add the table with --ignore uid."
+                )
+        return flows[np.sort(rows)]
+
+    def _new_rows(self, flows: pl.DataFrame, columns: list[str]) -> NDArray[np.int64]:
+        """Those whose values in these columns have not come before."""
+        keys, rows = np.unique(flows.select(columns).hash_rows().to_numpy(), return_index=True)
         first, last = time_span(flows)
         for part in self._old + self._new:
             if first and last and (str(part.last_ts) < first or str(part.first_ts) > last):
                 continue
-            if part not in self._keys:
-                self._keys[part] = self._store.read(part, identity).hash_rows().sort().to_numpy()
-            known = self._keys[part]
+            if (known := self._keys.get((part, len(columns)))) is None:
+                known = self._store.read(part, columns).hash_rows().sort().to_numpy()
+                self._keys[part, len(columns)] = known
             unseen = known[np.searchsorted(known, keys).clip(max=len(known) - 1)] != keys
             keys, rows = keys[unseen], rows[unseen]
-        return flows if len(rows) == flows.height else flows[np.sort(rows)]
+        return rows
 
     def _resume_context(self) -> Context:
         """Replaying the last horizon of stored flows rebuilds the state exactly."""

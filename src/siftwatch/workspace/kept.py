@@ -11,11 +11,10 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from siftwatch.errors import SiftwatchError
 from siftwatch.features.windows import COLUMNS
 from siftwatch.flows import FLOW_SCHEMA
-from siftwatch.workspace.database import Database
-from siftwatch.workspace.store import ROW, to_parquet
+from siftwatch.workspace.database import Damaged, Database
+from siftwatch.workspace.store import ROW, from_blob, to_blob
 
 MOST_CANDIDATES = 5000
 DAILY = 250  # of the uncertain, and as many of the unfamiliar
@@ -67,19 +66,16 @@ class KeptFlows:
         return pl.concat([kept, conform(new, _STORED)]).sort(ROW)
 
     def _load(self) -> pl.DataFrame:
-        content = self._db.value("SELECT flows FROM kept")
-        try:
-            return pl.read_parquet(content) if content else _STORED.to_frame()
-        except pl.exceptions.PolarsError:
-            raise SiftwatchError(
-                f"{self._db.path}: the flows kept by `watch` are damaged. Restore a backup."
-            ) from None
+        blob = self._db.value("SELECT flows FROM kept")
+        if (flows := _STORED.to_frame() if blob is None else from_blob(blob)) is None:
+            raise Damaged.of(self._db.folder, self._db.path, "the flows from `watch` are damaged")
+        return flows
 
     def _save(self, kept: pl.DataFrame) -> None:
         self._db.rows(
             "INSERT INTO kept VALUES (1, 1, ?1, ?2) ON CONFLICT (id) DO UPDATE "
             "SET edition = edition + 1, lowest_row = min(lowest_row, ?1), flows = ?2",
-            *(kept[ROW].min() or 0, to_parquet(kept)),
+            *(kept[ROW].min() or 0, to_blob(kept)),
         )
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from siftwatch.errors import SiftwatchError
-from siftwatch.files import replacing, sync_folder
+from siftwatch.files import replacing, sweep
 from siftwatch.workspace.answers import AnswerLog
 from siftwatch.workspace.database import Database, now
 
@@ -29,7 +29,7 @@ class Version:
 class ModelStore:
     def __init__(self, database: Database) -> None:
         self._db, self._log = database, AnswerLog(database)
-        self.folder = database.path.parent / "models"
+        self.folder = database.folder / "models"
 
     @property
     def pinned(self) -> int | None:
@@ -56,30 +56,40 @@ class ModelStore:
                 f"There is no model {version} in {self.folder.parent}. "
                 "`siftwatch model` lists the stored versions."
             )
-        return unpack(read_model(self.path(version)), str(self.path(version)))
+        try:
+            return unpack(read_model(self.path(version)), str(self.path(version)))
+        except SiftwatchError as error:
+            way_out = (
+                "`siftwatch model unpin` learns a detector from the answers again"
+                if version == self.pinned
+                else "use another version (for an audit, begin a new one: `siftwatch audit -n 100`)"
+            )
+            raise SiftwatchError(f"{error} Restore the file, or else {way_out}.") from None
 
     def save(self, version: int, detector: "Detector", answers: int) -> None:
         from siftwatch.learner.packing import pack
 
         self.folder.mkdir(mode=0o700, exist_ok=True)
-        with replacing(self.path(version)) as file:
-            file.write(pack(detector))
-        sync_folder(self.folder)
+        packed = pack(detector)
+        # Holding the database keeps other writers out of the folder.
         with self._db.writing():
+            with replacing(self.path(version)) as file:
+                file.write(packed)
             self._db.rows(
                 "REPLACE INTO models VALUES (?,?,?,?,?)",
                 *(version, now(), detector.method, answers, json.dumps(detector.family_names)),
             )
-            outdated = self._db.column(
+            self._db.rows(
                 "DELETE FROM models WHERE version NOT IN (SELECT model FROM audits "
                 "UNION SELECT model FROM actions WHERE kind = 'pin' "
                 "UNION SELECT * FROM (SELECT version FROM models ORDER BY 1 DESC LIMIT ?) "
                 "UNION SELECT * FROM (SELECT max(version) FROM models GROUP BY substr(at, 1, 10) "
-                "ORDER BY 1 DESC LIMIT ?)) RETURNING version",
+                "ORDER BY 1 DESC LIMIT ?))",
                 *(KEPT_LATEST, KEPT_DAYS),
             )
-        for number in outdated:
-            self.path(number).unlink(missing_ok=True)
+        with self._db.writing():
+            listed = {self.path(stored.version).name for stored in self.versions()}
+            sweep(self.folder, r"[0-9]+\.model", listed)
 
     def pin(self, version: int | None, who: str | None = None) -> None:
         """Detect with this stored version whatever is answered later. None lifts the pin."""
@@ -93,7 +103,10 @@ class ModelStore:
         """The stored version that came last before this one."""
         earlier = self._db.value("SELECT max(version) FROM models WHERE version < ?", version)
         if earlier is None:
-            raise SiftwatchError(f"No model before version {version} is stored.")
+            raise SiftwatchError(
+                f"No model before version {version} is stored. A version is stored when `detect`, "
+                "`watch`, the inbox or `model` first uses it."
+            )
         return earlier
 
 

@@ -9,7 +9,7 @@ from siftwatch.features.encoder import Encoder
 from siftwatch.progress import task
 from siftwatch.strategies.summary import summarise
 from siftwatch.workspace.database import Database
-from siftwatch.workspace.store import ROW, FlowStore, load_frame, to_parquet
+from siftwatch.workspace.store import ROW, FlowStore, from_blob, to_blob
 
 SIZE = 50_000
 WEIGHT = "_weight"
@@ -31,8 +31,8 @@ def merge(
 
 def load(database: Database) -> pl.DataFrame:
     """The stored pool, made again from the flows if it is gone."""
-    pool = load_frame(database, "pool")
-    if pool is None:
+    pool = from_blob(database.derived("pool"))
+    if pool is None or not pool.height:  # retention can leave nothing of it
         store = FlowStore(database)
         parts = store.parts()
         with task("Rebuilding the pool", len(parts)) as advance:
@@ -40,10 +40,10 @@ def load(database: Database) -> pl.DataFrame:
                 pool = merge(pool, store.read(part), database.setting("home"))
                 advance(1)
         if pool is None:
-            raise SiftwatchError(f"{database.path.parent}: no flows yet. Run `siftwatch add LOGS`.")
+            raise SiftwatchError(f"{database.folder}: no flows yet. Run `siftwatch add LOGS`.")
         with database.writing():
             if store.parts() == parts:
-                database.store_derived("pool", to_parquet(pool))
+                database.store_derived("pool", to_blob(pool))
     return pool
 
 
@@ -53,12 +53,12 @@ def including(pool: pl.DataFrame, rows: Sequence[int], database: Database) -> pl
     if not outside:
         return pool
     # Answered flows are scattered over all the files, so those fetched once are kept together.
-    kept = load_frame(database, "answered")
+    kept = from_blob(database.derived("answered"))
     found = [] if kept is None else [kept.filter(pl.col(ROW).is_in(outside))]
     if missing := outside.difference(*(frame[ROW].to_list() for frame in found)):
         found.append(FlowStore(database).fetch(list(missing)))
     extra = pl.concat(found, how="diagonal_relaxed")
     if missing:
-        database.store_derived("answered", to_parquet(extra))
+        database.store_derived("answered", to_blob(extra))
     extra = extra.with_columns(pl.lit(1.0).alias(WEIGHT))
     return pl.concat([pool, extra], how="diagonal_relaxed").sort(ROW)

@@ -30,20 +30,20 @@ class Questions:
         """Note that a flow is being asked about. The same flow always gets the same id."""
         ts = flow.get("ts")
         with self._db.writing():
-            number = self._db.value(
+            self._db.rows(
                 "INSERT INTO questions VALUES (NULL, ?,?,?,?,?,?,?) ON CONFLICT (row) DO UPDATE "
-                "SET (flagged, model, asker, at) = (?4, ?5, ?6, ?7) RETURNING id",
+                "SET (flagged, model, asker, at) = (?4, ?5, ?6, ?7)",
                 *(row, flow["uid"], iso(ts) if isinstance(ts, datetime) else None),
                 *(flagged, model, asker, now()),
             )
-        return f"q{number}"
+        return str(self.id_of(row))
 
     def find(self, question_id: str) -> Any:
         number = re.fullmatch(r"[qQ]?([0-9]{1,18})", str(question_id))
         found = number and self._db.rows("SELECT * FROM questions WHERE id = ?", int(number[1]))
         if not found:
             raise SiftwatchError(
-                f"There is no question {question_id!r} in {self._db.path.parent}. "
+                f"There is no question {question_id!r} in {self._db.folder}. "
                 "`siftwatch ask` lists questions with their ids."
             )
         return found[0]

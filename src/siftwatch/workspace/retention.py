@@ -12,7 +12,7 @@ import polars as pl
 from siftwatch.workspace import pool as pools
 from siftwatch.workspace.database import Database, iso
 from siftwatch.workspace.kept import KeptFlows
-from siftwatch.workspace.store import ROW, FlowStore, to_parquet
+from siftwatch.workspace.store import ROW, FlowStore, to_blob
 
 if TYPE_CHECKING:
     from siftwatch.workspace.workspace import Workspace
@@ -62,7 +62,7 @@ def _prune_added(workspace: "Workspace") -> int:
                 return 0
             remains = (store.read(part).filter(stays) for part in old)
             new = [store.write(flows) for flows in remains if flows.height]
-            pool = to_parquet(pools.load(database).filter(stays))
+            pool = to_blob(pools.load(database).filter(stays))
             with database.writing() as connection:
                 if _examined(database) != spared:  # someone answered meanwhile
                     continue

@@ -54,7 +54,7 @@ CREATE TABLE questions (
     at TEXT NOT NULL
 );
 
--- Flows kept from live traffic, as Parquet. Their rows count down from -1.
+-- Flows kept from live traffic, as a checksum and Parquet. Their rows count down from -1.
 CREATE TABLE kept (
     id INTEGER PRIMARY KEY CHECK (id = 1),
     edition INTEGER NOT NULL,

@@ -241,7 +241,7 @@ def _listed(text: str) -> list[str]:
 
 def _words(text: str) -> list[str]:
     try:
-        words = shlex.split(text)
+        words = shlex.split(text.encode().decode())  # polars takes no lone surrogates
     except ValueError as error:
         raise SiftwatchError(f"Cannot read {text!r}: {str(error).lower()}.") from None
     if len(words) > _MOST_TERMS:

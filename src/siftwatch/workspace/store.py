@@ -1,18 +1,24 @@
-"""The flows themselves: Parquet files, listed in the database, in the order they were added."""
+"""The flows themselves: Parquet files, listed in the database, in the order they were added.
+
+Polars reads most damaged Parquet without complaint, as other values. So each file has its CRC-32
+in its name, and each frame in the database has it in front.
+"""
 
 import io
-import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from siftwatch.errors import SiftwatchError
-from siftwatch.files import replacing, sync_folder
+from siftwatch.files import replacing, sweep
 from siftwatch.flows import is_flows
-from siftwatch.workspace.database import Database, iso
+from siftwatch.workspace.database import Damaged, Database, iso
 
 ROW = "_row"
 
@@ -31,25 +37,21 @@ class FlowStore:
 
     def __init__(self, database: Database) -> None:
         self._db = database
-        self.folder = database.path.parent / "flows"
+        self.folder = database.folder / "flows"
 
     def parts(self) -> list[Part]:
         return [Part(*row) for row in self._db.rows("SELECT * FROM parts ORDER BY first_row")]
 
     def scan(self, parts: Sequence[Part] | None = None) -> pl.LazyFrame:
         """Sensors differ in their extra columns; a flow has null in those that its own lacks."""
-        scans = []
-        for part in self.parts() if parts is None else parts:
-            with self._explained(part):
-                scans.append(pl.scan_parquet(self.folder / part.file, glob=False))
-                scans[-1].collect_schema()
+        parts = self.parts() if parts is None else parts
+        scans = [pl.scan_parquet(self._checked(part), glob=False) for part in parts]
         if not scans:
             raise SiftwatchError(f"{self.folder.parent}: no flows yet. Run `siftwatch add LOGS`.")
         return pl.concat(scans, how="diagonal_relaxed")
 
     def read(self, part: Part, columns: Sequence[str] | None = None) -> pl.DataFrame:
-        with self._explained(part):
-            return self.scan([part]).select(columns or pl.all()).collect()
+        return self.scan([part]).select(columns or pl.all()).collect()
 
     def fetch(self, rows: Sequence[int]) -> pl.DataFrame:
         """The flows with these row numbers, in stored order."""
@@ -57,8 +59,7 @@ class FlowStore:
         for part in self.parts():
             if len(here := wanted[(wanted >= part.first_row) & (wanted <= part.last_row)]):
                 among = pl.col(ROW).is_between(here[0], here[-1]) & pl.col(ROW).is_in(here)
-                with self._explained(part):
-                    found.append(self.scan([part]).filter(among).collect())
+                found.append(self.scan([part]).filter(among).collect())
         return (
             pl.concat(found, how="diagonal_relaxed") if found else pl.DataFrame({ROW: wanted[:0]})
         )
@@ -67,32 +68,34 @@ class FlowStore:
         """Put flows on disk. They join the workspace when `register` is committed."""
         self.folder.mkdir(mode=0o700, exist_ok=True)
         first, last = flows[ROW][0], flows[ROW][-1]
-        name = f"{first:012}-{uuid.uuid4().hex[:8]}.parquet"
+        content = _to_parquet(flows)
+        name = f"{first:012}-{_checksum(content)}.parquet"
         with replacing(self.folder / name) as file:
-            file.write(to_parquet(flows))
+            file.write(content)
         return Part(name, first, last, flows.height, *time_span(flows))
 
     def register(self, parts: Sequence[Part]) -> None:
-        sync_folder(self.folder)
         with self._db.writing() as connection:
             connection.executemany("INSERT INTO parts VALUES (?,?,?,?,?,?)", parts)
 
     def sweep(self) -> None:
         """Delete the files that are not listed. Call it only while holding the lock on adding."""
         listed = {part.file for part in self.parts()}
-        for file in self.folder.glob("*[0-9]-????????.parquet*"):
-            if file.name not in listed:
-                file.unlink()
+        sweep(self.folder, r"[0-9]{12}-[0-9a-f]{8}\.parquet", listed)
 
-    @contextmanager
-    def _explained(self, part: Part) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, pl.exceptions.PolarsError) as error:
-            raise SiftwatchError(
-                f"{self.folder / part.file}: this file of flows is missing or damaged. Restore it, "
-                "or `siftwatch labels export` your answers and import them into a new workspace."
-            ) from error
+    def _checked(self, part: Part) -> Path:
+        path = self.folder / part.file
+        with suppress(FileNotFoundError):
+            if path.stem.endswith(_file_checksum(path.absolute(), path.stat().st_ctime_ns)):
+                return path.absolute()
+        if part not in self.parts():
+            raise SiftwatchError(f"{self._db.folder}: old flows were pruned meanwhile. Try again.")
+        raise Damaged.of(self._db.folder, path, "this file of flows is missing or damaged")
+
+
+def identity_of(schema: pl.Schema) -> list[str]:
+    """A sensor's flow is its uid and its start: sensors reuse uids from one capture to another."""
+    return ["uid", "ts"] if is_flows(schema) else ["uid"]
 
 
 def time_span(flows: pl.DataFrame) -> tuple[str | None, str | None]:
@@ -102,16 +105,28 @@ def time_span(flows: pl.DataFrame) -> tuple[str | None, str | None]:
     return iso(first), iso(last)
 
 
-def to_parquet(frame: pl.DataFrame) -> bytes:
+def to_blob(frame: pl.DataFrame) -> bytes:
+    content = _to_parquet(frame)
+    return _checksum(content).encode() + content
+
+
+def from_blob(blob: bytes | None) -> pl.DataFrame | None:
+    """None if it is missing or damaged."""
+    if not isinstance(blob, bytes) or blob[:8] != _checksum(content := blob[8:]).encode():
+        return None
+    return pl.read_parquet(content)
+
+
+def _to_parquet(frame: pl.DataFrame) -> bytes:
     content = io.BytesIO()
     frame.write_parquet(content, compression="lz4", row_group_size=1 << 16)
     return content.getvalue()
 
 
-def load_frame(database: Database, name: str) -> pl.DataFrame | None:
-    """A frame kept among the derived data, or None if it has to be made again."""
-    content = database.derived(name)
-    try:
-        return None if content is None else pl.read_parquet(content)
-    except pl.exceptions.PolarsError:
-        return None
+def _checksum(content: bytes) -> str:
+    return f"{zlib.crc32(content):08x}"
+
+
+@lru_cache(1 << 14)
+def _file_checksum(path: Path, _changed: int) -> str:
+    return _checksum(path.read_bytes())

@@ -62,14 +62,12 @@ class Suppressions:
         if port is not None and not 0 <= port <= 65535:
             raise SiftwatchError(f"A port is from 0 to 65535, not {port}.")
         conditions = (*map(_network, (address, source, target)), port, self._family(family))
+        until = _expiry(expires)
         with self._db.writing() as connection:
             if len(self.active()) >= MOST_RULES:
                 raise SiftwatchError(f"A workspace holds {MOST_RULES:,} rules at most.")
             action = self._log.act("suppress", who, teaches=False, note=reason)
-            number = self._db.value(
-                "INSERT INTO rules VALUES (NULL, ?,?,?,?,?,?,?,?, NULL) RETURNING id",
-                *(reason.strip(), *conditions, _expiry(expires), action),
-            )
+            number = self._db.insert("rules", reason.strip(), *conditions, until, action, None)
             stored = connection.execute("SELECT content FROM alerts")
             rule = [rule for rule in self.active() if rule.id == number]
             self.apply((Alert(**json.loads(content)) for (content,) in stored), rule)

@@ -6,6 +6,7 @@ reporting status must not wait for them.
 
 import ipaddress
 import json
+import logging
 import os
 import shutil
 import threading
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
 Location = str | os.PathLike[str]
 _LONGEST_RETENTION = 36_500
 _SECOND_LOOK = "An earlier answer that contradicts the answers on similar flows."
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -85,9 +88,11 @@ class Workspace:
         try:
             yield workspace
         except BaseException:
-            with workspace.lock("add"):
-                if made and not workspace.log.version:
-                    workspace.database.close()
+            with workspace.lock("create"):
+                unused = made and not workspace.log.version
+                workspace.database.close()
+                # SQLite deletes its write-ahead log unless someone else has the database open.
+                if unused and not any(workspace.path.glob("*-wal")):
                     shutil.rmtree(workspace.path)
             raise
 
@@ -191,7 +196,10 @@ class Workspace:
         return import_labels(self.database, path, ReadOptions(**options))
 
     def export_labels(self, path: Location) -> int:
-        """Write the answers in force as CSV, and return how many there are."""
+        """Write the answers in force as CSV, and return how many there are.
+
+        This works on a damaged workspace too, which `Workspace(path)` gives where `open` refuses.
+        """
         from siftwatch.workspace.exchange import export_labels
 
         return export_labels(self.database, path)
@@ -235,11 +243,19 @@ class Workspace:
                 self._training.catch_up()
             yield self._training
 
-    def lock(self, job: str) -> Any:
+    @contextmanager
+    def lock(self, job: str) -> Iterator[None]:
         """Lets one process at a time do a job. It is released if the process dies."""
-        from filelock import FileLock
+        from filelock import FileLock, Timeout
 
-        return FileLock(self.path / f".{job}.lock", mode=0o600)
+        lock = FileLock(self.path / f".{job}.lock", mode=0o600)
+        try:
+            held = lock.acquire(timeout=5)
+        except Timeout:
+            logger.info("Waiting for another siftwatch, which is busy with %s.", self.path)
+            held = lock.acquire()
+        with held:
+            yield
 
     def _issue(
         self, training: "Training", place: int, size: int, reason: str, flagged: bool, asker: str

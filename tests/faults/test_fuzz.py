@@ -1,0 +1,223 @@
+"""Generated input for each parser: a result or a `SiftwatchError`, and nothing else.
+
+With SIFTWATCH_TEST_THOROUGH=1 there are fifty times as many cases.
+"""
+
+import io
+import ipaddress
+import json
+import os
+import random
+import re
+import zipfile
+from contextlib import suppress
+
+import numpy as np
+import polars as pl
+import pytest
+from flows.writers import TABLES, WRITERS, traffic
+
+from siftwatch import SiftwatchError, Workspace, read_flows
+from siftwatch.features.addresses import IPV4, Addresses
+from siftwatch.features.context import with_context
+from siftwatch.monitor.batch import judge_batch, raise_alerts
+from siftwatch.workspace.export import export_model, load_exported
+from siftwatch.workspace.inbox import Inbox
+from siftwatch.workspace.search import Filter, find
+from siftwatch.workspace.suppressions import Suppressions
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # of skipped rows
+WORDS = [
+    *(
+        "",
+        " ",
+        "-",
+        "0",
+        "-1",
+        "65536",
+        "1e999",
+        "nan",
+        "-inf",
+        "1e-320",
+        "0x1f",
+        "9" * 19,
+        "9" * 30,
+    ),
+    *(
+        "null",
+        "true",
+        "[]",
+        "{}",
+        '"',
+        "'",
+        "\\",
+        "#",
+        ",",
+        "\t",
+        "\n",
+        "\r",
+        "\0",
+        "é",
+        "٣",
+        "^.*$",
+    ),
+    *("*", "=", "<", ">=", "!=", "_row", "_weight", "uid", "ts", "label", "src_ip", "dst_port"),
+    *("::", "::ffff:10.0.0.1", "fe80::1%eth0", "10.0.0.0/8", "::/0", "1.2.3", "7d", "9" * 12 + "w"),
+    *("0001-01-01T00:00+14:00", "9999-12-31T23:59:59-12:00", "2026-03-02", "1e15", "253402300800"),
+]
+
+
+def cases(count):
+    scale = 50 if os.environ.get("SIFTWATCH_TEST_THOROUGH") else 1
+    return map(random.Random, range(count * scale))
+
+
+def phrase(rng):
+    return "".join(rng.choices([*WORDS, "\udcff"], k=rng.choice([1, 1, 2, 3])))
+
+
+def mangled(text, rng):
+    """With a few of its words, or of the marks between them, replaced."""
+    pieces = re.findall(rb"[\w.:+-]+|.", text, re.DOTALL)
+    for _ in range(rng.randint(1, 3)):
+        other = rng.choice(WORDS).encode() if rng.random() < 0.8 else rng.choice(pieces)
+        pieces[rng.randrange(len(pieces))] = other
+    return b"".join(pieces)
+
+
+@pytest.mark.parametrize("name", WRITERS | TABLES)
+def test_logs_through_to_alerts(name, small, tmp_path):
+    text, detector = (WRITERS | TABLES)[name](traffic(4)), small.detector
+    for rng in cases(4):
+        (tmp_path / "log").write_bytes(mangled(text, rng))
+        with suppress(SiftwatchError):
+            flows = read_flows(tmp_path / "log")
+            if name in WRITERS:
+                raise_alerts(detector, [judge_batch(detector, name, with_context(flows))], len)
+
+
+def test_tables_through_a_workspace(tmp_path_factory):
+    text = b"size,ts,kind,label\n1,5,a,benign\n2,6,b,benign\n90,7,c,dos\n"
+    for rng in cases(4):
+        folder = tmp_path_factory.mktemp("table")
+        (folder / "table.csv").write_bytes(mangled(text, rng) if rng.random() < 0.9 else text)
+        workspace = Workspace.create(folder / "workspace")
+        with suppress(SiftwatchError):
+            workspace.add(folder / "table.csv")
+            workspace.ask(1)
+            workspace.import_labels(folder / "table.csv")
+            Inbox(workspace).refresh()
+
+
+def test_label_files(small, tmp_path):
+    small.export_labels(tmp_path / "labels.csv")
+    text = b"".join((tmp_path / "labels.csv").read_bytes().splitlines(keepends=True)[:3])
+    for rng in cases(15):
+        (tmp_path / "labels.csv").write_bytes(mangled(text, rng))
+        with suppress(SiftwatchError):
+            assert small.import_labels(tmp_path / "labels.csv").answers
+
+
+def test_addresses_agree_with_the_standard_library():
+    for rng in cases(10):
+        groups = [
+            [rng.choice([0, 0, 0xFFFF, rng.getrandbits(16)]) for _ in range(8)] for _ in range(99)
+        ]
+        addresses = [ipaddress.ip_address(":".join(map("{:x}".format, g))) for g in groups]
+        addresses += [ipaddress.ip_address(rng.getrandbits(32)) for _ in range(99)]
+        texts = [rng.choice([str(a), a.exploded.upper()]) for a in addresses]
+        junk = [rng.choice(WORDS) * rng.randint(1, 20) for _ in range(9)]
+        parsed = Addresses.of(pl.DataFrame({"src_ip": texts + junk}), "src")
+        numbers = [int(high) << 64 | int(low) for high, low in zip(*parsed, strict=True)]
+        assert numbers[: len(texts)] == [int(a) | IPV4 * (a.version == 4) for a in addresses]
+        network = ipaddress.ip_network((rng.choice(addresses[99:]), rng.randint(0, 32)), False)
+        inside = parsed.within([str(network)])[99 : len(texts)]
+        assert inside.tolist() == [address in network for address in addresses[99:]]
+
+
+def test_searches(small):
+    for rng in cases(100):
+        field = rng.choice(["address", "port", "service", "since", "until", "where", "where"])
+        column = rng.choice(["ts=", "src_ip!=", "src_bytes>", "state<", "uid=", ""])
+        with suppress(SiftwatchError):
+            found = find(small, Filter(**{field: column * (field == "where") + phrase(rng)}))
+            assert found.total <= 1400
+
+
+def test_suppression_rules(small):
+    rules = Suppressions(small)
+    Inbox(small).refresh()
+    for rng in cases(100):
+        field = rng.choice(["address", "source", "target", "family", "expires", "reason"])
+        with suppress(SiftwatchError):
+            rule = rules.add(**{"reason": "known", "port": 22, field: phrase(rng)}).rule
+            assert rule.scope
+            rules.remove(rule.id)
+
+
+def altered(content, name, rng):
+    """A model's member with one value of its JSON replaced, or its array spoilt."""
+    if name.endswith(".npy"):
+        array, saved = np.load(io.BytesIO(content)), io.BytesIO()
+        others = [
+            array[:1],
+            array[:0],
+            array.T,
+            -array,
+            array * 99,
+            array.astype("U3"),
+            array[None],
+        ]
+        np.save(saved, rng.choice(others))
+        return saved.getvalue()
+    holder = document = json.loads(content)
+    while True:
+        key = rng.choice(list(holder) if isinstance(holder, dict) else range(len(holder)))
+        if not (holder[key] and isinstance(holder[key], dict | list)) or rng.random() < 0.2:
+            holder[key] = rng.choice(
+                [None, True, -1, 1e300, "x", [], {}, ["x"], {"$array": "array0"}]
+            )
+            return json.dumps(document)
+        holder = holder[key]
+
+
+def test_model_files(small, inputs, tmp_path):
+    rules = [Suppressions(small).add("known", source="10.9.0.0/16").rule]
+    export_model(small.detector, rules, path := tmp_path / "office.model")
+    packed, flows = path.read_bytes(), with_context(read_flows(inputs.first))
+    for rng in cases(40):
+        if rng.random() < 0.3:
+            at = rng.randrange(-700, 100)  # in the zip's index, or its first header
+            path.write_bytes(packed[:at] + rng.randbytes(1) + packed[at:][1:])
+        else:
+            with zipfile.ZipFile(io.BytesIO(packed)) as good, zipfile.ZipFile(path, "w") as bad:
+                victim = rng.choice([*good.namelist(), *["detector.json"] * 20])
+                for name in good.namelist():
+                    content = good.read(name)
+                    bad.writestr(name, altered(content, name, rng) if name == victim else content)
+        with suppress(SiftwatchError):
+            detector, _ = load_exported(path)
+            raise_alerts(detector, [judge_batch(detector, "log", flows)], len)
+
+
+def test_a_search_that_is_not_utf8_is_refused(small):
+    with pytest.raises(SiftwatchError, match="Cannot read"):
+        find(small, Filter(service="caf\udce9"))
+
+
+def test_a_labelled_table_whose_ts_is_a_number_is_imported(tmp_path):
+    (tmp_path / "table.csv").write_text("size,ts,label\n1,5,benign\n90,7,dos\n")
+    workspace = Workspace.create(tmp_path / "workspace")
+    workspace.add(tmp_path / "table.csv")
+    assert workspace.import_labels(tmp_path / "table.csv").answers == 2
+
+
+def test_different_rows_that_share_a_uid_are_not_taken_for_repeats(tmp_path):
+    workspace, table = Workspace.create(tmp_path / "workspace"), tmp_path / "table.csv"
+    table.write_text("uid,size\nann,1\nbob,2\nann,1\n")
+    assert workspace.add(table).flows == 2
+    for rows in ("ann,3\n", "cy,4\ncy,5\n"):
+        table.write_text("uid,size\n" + rows)
+        with pytest.raises(SiftwatchError, match="--ignore uid"):
+            workspace.add(table)
+    assert workspace.add(table, ignore=("uid",)).flows == 2

@@ -5,6 +5,7 @@ the whole conversation. It adds to them on entering a window and takes the same 
 so the state depends on the flows inside the windows alone. A tally that falls to zero is freed.
 """
 
+import secrets
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,6 +70,7 @@ class Windows(NamedTuple):
     tallies: NDArray  # number 0 is never used: it ends a chain
     buckets: NDArray
     cursors: NDArray
+    salt: np.uint64  # keeps whoever picks the addresses from picking collisions; changes no count
 
     @classmethod
     def empty(cls) -> "Windows":
@@ -80,6 +82,7 @@ class Windows(NamedTuple):
             memory[start : start - _TALLY.itemsize].view(_TALLY),
             np.zeros(1 << _BUCKET_BITS, np.int32),
             np.zeros(5, np.int64),
+            np.uint64(secrets.randbits(64)),
         )
 
 
@@ -89,6 +92,7 @@ def slide(
     tallies: NDArray,
     buckets: NDArray,
     cursors: NDArray,
+    salt: np.uint64,
     clock: NDArray,
     start: NDArray,
     src: NDArray,
@@ -101,9 +105,9 @@ def slide(
     for i in range(len(clock)):
         if i + 2 * _AHEAD < len(clock):
             near, far = i + _AHEAD, i + 2 * _AHEAD
-            for key in _keys(src[far], dst[far], port[far]):
+            for key in _keys(salt, src[far], dst[far], port[far]):
                 prefetch(buckets, _bucket(key))
-            for key in _keys(src[near], dst[near], port[near]):
+            for key in _keys(salt, src[near], dst[near], port[near]):
                 prefetch(tallies, buckets[_bucket(key)])
 
         seen = cursors[_SEEN]
@@ -126,7 +130,7 @@ def slide(
 
         flow = ring[seen & _LAST]
         flow.start, flow.clock, flow.gap, flow.failed = start[i], clock[i], 0, failed[i]
-        keys = _keys(src[i], dst[i], port[i])
+        keys = _keys(salt, src[i], dst[i], port[i])
         for kind in range(6):
             flow.tallies[kind] = _find(tallies, buckets, cursors, keys[kind])
 
@@ -186,9 +190,11 @@ def _report(tallies: NDArray, flow: Any, out: NDArray, i: int) -> None:
 
 
 @_step
-def _keys(src: np.uint64, dst: np.uint64, port: np.uint64) -> tuple[np.uint64, ...]:
+def _keys(
+    salt: np.uint64, src: np.uint64, dst: np.uint64, port: np.uint64
+) -> tuple[np.uint64, ...]:
     """Of the six tallies, in order."""
-    source, target = _mix(np.uint64(1), src), _mix(np.uint64(2), dst)
+    source, target = _mix(salt, src), _mix(~salt, dst)
     pair = _mix(source, target)
     return source, target, pair, _mix(source, port), _mix(target, port), _mix(pair, port)
 

@@ -1,5 +1,6 @@
 """What the answers have taught: a frozen encoding and a fitted model."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -76,7 +77,7 @@ class Detector:
         unnamed = self.family_names[0] if len(self.family_names) == 1 else ATTACK
         return pl.Series("family", [UNFAMILIAR, unnamed, *self.family_names]).gather(classes + 1)
 
-    def _blocks(self, flows: Any) -> "map[Matrix]":
+    def _blocks(self, flows: Any) -> Iterator[Matrix]:
         frame = as_frame(flows)
         if self.encoder.network:
             frame = with_context(frame)

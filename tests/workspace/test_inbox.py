@@ -131,14 +131,16 @@ def test_detect_drops_just_the_flows_that_rules_name(taught, office, tmp_path):
     rules = json.loads(siftwatch("suppress", *options, "--json").stdout)
     assert [rule["flows"] > 0 for rule in rules] == [True, True]
     siftwatch("model", "export", "sensor.model", *options, **run)
-    done = siftwatch("detect", office.tuesday, "--model", "sensor.model", "--scores", "s", **run)
+    done = siftwatch(
+        "detect", office.tuesday, "--model", "sensor.model", "--scores", "s.parquet", **run
+    )
     flows, partner = read_flows(office.tuesday), ipaddress.ip_network("198.18.0.0/16")
     named = pl.Series(
         port == 445 or (ipaddress.ip_address(source) in partner and target == "10.0.1.4")
         for source, target, port in flows.select("src_ip", "dst_ip", "dst_port").iter_rows()
     )
     attack = pl.Series(taught.detector.predict(flows))
-    flagged = pl.read_parquet(tmp_path / "s")["flagged"]
+    flagged = pl.read_parquet(tmp_path / "s.parquet")["flagged"]
     assert (attack & named).sum() > 100
     assert not (flagged & named).any()
     assert flagged.filter(attack & ~named).all()

@@ -115,6 +115,23 @@ def test_eve_meets_suricatas_schema(detector, shared):
         jsonschema.Draft202012Validator(schema).validate(json.loads(line))
 
 
+@pytest.mark.parametrize(
+    ("ports", "message"), [((13, 14), [13, 0]), ((3, 1), [3, 1]), ((0, 0), [None, None])]
+)
+def test_icmp_has_a_type_and_a_code_and_no_ports(detector, ports, message):
+    alerts = alerts_of(detector, probes([0], proto="icmp", src_port=ports[0], dst_port=ports[1]))
+    eve, ecs = (json.loads(written(alerts, form)[0]) for form in ("eve", "ecs"))
+    assert [eve.get("icmp_type"), eve.get("icmp_code")] == message
+    assert ("community_id" in eve) == any(ports)
+    assert "port" not in ecs["source"] | ecs["destination"]
+
+
+def test_eve_speaks_suricatas_words_and_keeps_its_flow_id(detector):
+    flow = probes([0], "58649717146273", service="ssl,http")
+    eve = json.loads(written(alerts_of(detector, flow), "eve")[0])
+    assert (eve["app_proto"], eve["flow_id"]) == ("tls", 586497171462730)
+
+
 def test_ecs_carries_the_id_and_the_flow_hash(detector):
     (alert,) = alerts_of(detector, probes([0, 2]))
     event = json.loads(written([alert], "ecs")[0])

@@ -1,18 +1,18 @@
 """Alerts as other tools read them: Suricata EVE, Elastic Common Schema, and CSV."""
 
 import json
-import os
+import re
 import zlib
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import polars as pl
 
-from siftwatch.alerts.alert import SEVERITIES, Alert
-from siftwatch.alerts.flow_hash import community_id, protocol_number
+from siftwatch.alerts.alert import SEVERITIES, Alert, Flow
+from siftwatch.alerts.flow_hash import community_id, ports, protocol_number
+from siftwatch.files import appending
 from siftwatch.flows import spreadsheet_safe
 from siftwatch.labels import UNFAMILIAR
 
@@ -43,13 +43,8 @@ class AlertWriter:
 
 def append_alerts(path: Path, form: str, alerts: Sequence[Alert]) -> None:
     """Add alerts to a file, on disk. It is opened each time, so it can be rotated at will."""
-    with open(path, "a+b", opener=partial(os.open, mode=0o600)) as file:
-        size = file.seek(0, os.SEEK_END)
-        if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
-            file.write(b"\n")  # a line cut short by a crash must not spoil the next
-        AlertWriter(file, form, header=not size).write(alerts)
-        file.flush()
-        os.fsync(file.fileno())
+    with appending(path) as file:
+        AlertWriter(file, form, header=not file.tell()).write(alerts)
 
 
 def to_eve(alert: Alert) -> dict[str, Any]:
@@ -68,17 +63,15 @@ def to_eve(alert: Alert) -> dict[str, Any]:
         "targets": alert.targets[:_SHOWN],
         "ports": [str(port) for port in alert.ports[:_SHOWN]],
     }
-    icmp = lead.get("proto") == "icmp"
+    port_names = ("icmp_type", "icmp_code") if _is_icmp(lead) else ("src_port", "dest_port")
     ends = (
         {
             "src_ip": lead.get("src_ip"),
             "dest_ip": lead.get("dst_ip"),
-            "icmp_type" if icmp else "src_port": lead.get("src_port"),
-            "icmp_code" if icmp else "dest_port": lead.get("dst_port"),
-            "proto": "IPv6-ICMP"
-            if protocol_number(lead) == 58
-            else (lead.get("proto") or "").upper(),
-            "app_proto": lead.get("service"),
+            **dict(zip(port_names, ports(lead), strict=True)),
+            "proto": _transport(lead).upper().replace("IPV6", "IPv6"),
+            "app_proto": _application(lead),
+            "flow_id": _suricata_id(lead),
             "community_id": community_id(lead),
             "flow": {"start": _eve_time(alert.start), "end": _eve_time(alert.end)},
         }
@@ -106,8 +99,9 @@ def to_ecs(alert: Alert) -> dict[str, Any]:
     """`source`, `destination` and `network` describe the lead flow; `siftwatch` the incident."""
     lead = alert.lead if alert.sources else {}
     number = protocol_number(lead)
+    keys = ("ip", "bytes", "packets") if _is_icmp(lead) else ("ip", "port", "bytes", "packets")
     ends = {
-        name: {key: lead.get(f"{end}_{key}") for key in ("ip", "port", "bytes", "packets")}
+        name: {key: lead.get(f"{end}_{key}") for key in keys}
         for name, end in (("source", "src"), ("destination", "dst"))
     }
     return {
@@ -132,9 +126,9 @@ def to_ecs(alert: Alert) -> dict[str, Any]:
         "rule": {"id": str(_rule_id(alert)), "name": alert.family},
         **ends,
         "network": {
-            "transport": "ipv6-icmp" if number == 58 else lead.get("proto"),
-            "iana_number": number and str(number),
-            "protocol": lead.get("service"),
+            "transport": _transport(lead),
+            "iana_number": None if number is None else str(number),
+            "protocol": _application(lead),
             "community_id": community_id(lead),
         },
         "related": {"ip": list(dict.fromkeys(alert.sources[:_SHOWN] + alert.targets[:_SHOWN]))},
@@ -162,6 +156,25 @@ def to_row(alert: Alert) -> dict[str, Any]:
 
 
 _FORMS: dict[str, Callable[[Alert], dict[str, Any]]] = {"eve": to_eve, "ecs": to_ecs, "csv": to_row}
+
+
+def _is_icmp(flow: Flow) -> bool:
+    return flow.get("proto") == "icmp"
+
+
+def _transport(flow: Flow) -> str:
+    return "ipv6-icmp" if _is_icmp(flow) and ":" in flow["src_ip"] else flow.get("proto") or ""
+
+
+def _application(flow: Flow) -> str:
+    """Both schemas take one name, and say tls. Zeek may list several, and says ssl."""
+    name = (flow.get("service") or "").partition(",")[0]
+    return "tls" if name == "ssl" else name
+
+
+def _suricata_id(flow: Flow) -> int | None:
+    """A flow that came from Suricata keeps its id, by which viewers find its other events."""
+    return int(flow["uid"]) if re.fullmatch("[0-9]{1,18}", flow["uid"]) else None
 
 
 def _counts(alert: Alert) -> dict[str, int]:

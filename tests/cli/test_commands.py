@@ -1,7 +1,9 @@
 import gzip
 import json
+import signal
 import subprocess
 import sys
+import time
 
 import polars as pl
 import pytest
@@ -48,6 +50,39 @@ def test_review_in_a_terminal(taught):
     siftwatch("review", "--terminal", "-w", taught.path, input="bsuaworm\nxbuq")
     status = taught.status()
     assert (status.answers, status.skipped, status.families["worm"]) == (102, 0, 1)
+
+
+def test_ctrl_c_stops_a_review_that_waits_for_a_family(taught):
+    command = [sys.executable, "-m", "siftwatch", "review", "--terminal", "-w", taught.path]
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as review:
+        review.stdin.write(b"a")
+        review.stdin.flush()
+        next(line for line in review.stderr if line.startswith(b"Family"))
+        time.sleep(0.5)
+        review.send_signal(signal.SIGINT)
+        assert review.wait(20) == 0
+    assert taught.status().answers == 100
+
+
+def test_a_question_does_not_show_a_rows_label(tmp_path):
+    (tmp_path / "table.csv").write_text("size,label\n1,worm\n2,worm\n")
+    siftwatch("add", "table.csv", cwd=tmp_path)
+    shown = siftwatch("ask", cwd=tmp_path).stdout
+    assert "size=" in shown
+    assert "worm" not in shown
+
+
+@pytest.mark.parametrize(
+    "outputs",
+    [["--out", "x.log"], ["--scores", "s.csv"], ["--out=s.parquet", "--scores=s.parquet"]],
+)
+def test_detect_refuses_outputs_that_would_mislead_or_destroy(tmp_path, outputs):
+    siftwatch("detect", "x.log", *outputs, cwd=tmp_path, status=2)
 
 
 @pytest.mark.parametrize(

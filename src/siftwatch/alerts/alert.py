@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from siftwatch.labels import UNFAMILIAR
+from siftwatch.wording import counted
 
 if TYPE_CHECKING:
     from siftwatch.features.norms import Norms
@@ -56,10 +57,6 @@ class Alert:
             else f"Resembles flows answered as {self.family}"
         )
         self.reasons = [opening, *map(str, norms.standouts(self.lead))]
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _several(values: list, noun: str) -> str:

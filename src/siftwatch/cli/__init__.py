@@ -1,8 +1,12 @@
 """The command line. Commands import what they need when they run, so `--help` stays quick."""
 
+import atexit
+import gc
 import logging
 import os
+import signal
 import sys
+from typing import Annotated
 
 import typer
 
@@ -12,6 +16,7 @@ from siftwatch.cli import (
     auditing,
     demo,
     detecting,
+    labelling,
     models,
     reading,
     study,
@@ -19,7 +24,7 @@ from siftwatch.cli import (
     watching,
     workspace,
 )
-from siftwatch.cli.common import say
+from siftwatch.cli.common import say, show
 from siftwatch.errors import SiftwatchError
 
 app = typer.Typer(
@@ -35,6 +40,7 @@ for commands in (
     demo,
     workspace,
     answering,
+    labelling,
     detecting,
     watching,
     auditing,
@@ -46,12 +52,33 @@ for commands in (
     app.add_typer(commands.app)
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        show(f"siftwatch {version('siftwatch')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 class _Say(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         say(record.getMessage())
 
 
 def main() -> None:
+    # Loading numba makes a great many objects and no garbage: collecting took a quarter of a run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are cleared away
     log = logging.getLogger("siftwatch")
     log.addHandler(_Say())
     log.setLevel(logging.INFO)

@@ -1,8 +1,6 @@
 """`review`, `ask`, `answer` and `undo`: the analyst's loop."""
 
 import os
-import signal
-from dataclasses import asdict
 from enum import StrEnum
 from typing import Annotated
 
@@ -13,12 +11,13 @@ from siftwatch.cli.common import (
     DEFAULT_WORKSPACE,
     JsonOption,
     WorkspaceOption,
+    command_line,
     say,
     show,
-    show_json,
 )
 from siftwatch.cli.terminal import review_in_terminal
-from siftwatch.cli.wording import question_lines
+from siftwatch.cli.wording import list_questions
+from siftwatch.wording import counted
 from siftwatch.workspace import Workspace
 
 app = typer.Typer()
@@ -53,7 +52,7 @@ def review(
         typer.Option(metavar="NAME", help="Another name that the page goes by, as a proxy's."),
     ] = None,
 ) -> None:
-    """Answer questions in a browser. Prints the page's URL."""
+    """Answer questions on a page or in the terminal. Prints the page's URL."""
     opened = Workspace.open(workspace)
     if terminal:
         review_in_terminal(opened, second_look)
@@ -68,7 +67,6 @@ def review(
     say("The page is at that address. Press Ctrl-C to stop.")
     if not no_browser:
         server.open_browser()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     server.run()
     say("Stopped. Every answer is saved.")
     os._exit(0)  # a training still under way is not worth waiting for
@@ -77,20 +75,19 @@ def review(
 @app.command()
 def ask(
     workspace: WorkspaceOption = DEFAULT_WORKSPACE,
-    n: Annotated[int, typer.Option("-n", min=1, help="How many questions.")] = 10,
+    n: Annotated[int, typer.Option("-n", min=1, metavar="N", help="How many questions.")] = 10,
     as_json: JsonOption = False,
     second_look: SecondLookOption = False,
 ) -> None:
     """List the questions most worth answering."""
     opened = Workspace.open(workspace)
     questions = opened.second_looks()[:n] if second_look else opened.ask(n)
-    if as_json:
-        show_json([asdict(question) for question in questions])
-    elif questions:
-        show(*(line for question in questions for line in (*question_lines(question), "")))
-        say("Answer with: siftwatch answer ID benign|attack|skip [--family NAME]")
+    list_questions(questions, as_json)
     if not questions:
         say("There is nothing left to ask.")
+    elif not as_json:
+        usage = command_line("answer ID benign|attack|skip [--family NAME]", workspace)
+        say(f"Answer with: {usage}")
 
 
 @app.command()
@@ -113,4 +110,4 @@ def undo(workspace: WorkspaceOption = DEFAULT_WORKSPACE) -> None:
     """Take back your last answer or import, whole."""
     opened = Workspace.open(workspace)
     opened.undo()
-    say(f"Undone. {opened.status().answers:,} answers stand.")
+    say(f"Undone. That leaves {counted(opened.status().answers, 'answer')}.")

@@ -1,21 +1,13 @@
 """`audit`: measuring the detector on the user's own traffic."""
 
-from dataclasses import asdict
 from datetime import datetime
 from typing import Annotated
 
 import typer
 
-from siftwatch.cli.common import (
-    DEFAULT_WORKSPACE,
-    JsonOption,
-    WorkspaceOption,
-    say,
-    show,
-    show_json,
-)
+from siftwatch.cli.common import DEFAULT_WORKSPACE, JsonOption, WorkspaceOption, say
 from siftwatch.cli.terminal import answer_in_terminal
-from siftwatch.cli.wording import estimate_lines, question_lines
+from siftwatch.cli.wording import estimate_lines, list_questions
 from siftwatch.workspace import Workspace
 from siftwatch.workspace.audit import MOST_DRAWN, USUAL_SIZE, Audit
 
@@ -44,7 +36,7 @@ def audit(
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Draw a random sample to answer, from which `status` says how good the detector is."""
+    """Measure the detector on a random sample. Answer it, and `status` gives the figures."""
     opened = Workspace.open(workspace)
     auditing = Audit(opened)
     if teach:
@@ -52,13 +44,12 @@ def audit(
         return
     if n or since or not (questions := auditing.pending()):
         questions = auditing.draw(n or USUAL_SIZE, since=since, seed=seed)
-    if as_json:
-        show_json([asdict(question) for question in questions])
-    elif terminal:
+    if terminal:
         answer_in_terminal(opened, questions)
         say(*estimate_lines(auditing.estimates()))
-    elif questions:
-        show(*(line for question in questions for line in (*question_lines(question), "")))
+        return
+    list_questions(questions, as_json)
+    if questions:
         say(
             f"{len(questions):,} to answer, in this order: with `siftwatch audit --terminal`, "
             "on the review page, or with `siftwatch answer ID benign|attack|skip`."

@@ -1,7 +1,11 @@
-"""What the commands share: the workspace option, and printing that keeps text inert."""
+"""What the commands share: options, Ctrl-C, and printing that keeps text inert."""
 
 import json
+import shlex
+import shutil
+import signal
 import sys
+import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -24,6 +28,20 @@ SchedulerOption = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
+def heed_ctrl_c() -> None:
+    """Importing polars sets a handler that leaves a wait for input waiting. Restore Python's."""
+    import polars  # noqa: F401
+
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def command_line(command: str, workspace: Path) -> str:
+    """What to type next."""
+    where = "" if workspace == DEFAULT_WORKSPACE else f" -w {shlex.quote(str(workspace))}"
+    return f"siftwatch {command}{where}"
+
+
 def say(*lines: object) -> None:
     """Messages go to stderr."""
     print("\n".join(map(inert, lines)), file=sys.stderr)
@@ -32,6 +50,18 @@ def say(*lines: object) -> None:
 def show(*lines: object) -> None:
     """Data goes to stdout."""
     print("\n".join(map(inert, lines)), flush=True)
+
+
+def show_beside(title: str, *lines: str) -> None:
+    """Lines in a column to the right of a title. A terminal gets them broken between words."""
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    room = max(width - len(title), 20)
+    parts = (
+        part
+        for line in lines
+        for part in textwrap.wrap(inert(line), room, subsequent_indent="  ", break_on_hyphens=False)
+    )
+    show(*((" " * len(title) if place else title) + part for place, part in enumerate(parts)))
 
 
 def show_json(data: Any) -> None:
@@ -48,7 +78,5 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         *(Column(name, overflow="fold") for name in header), box=box.SIMPLE_HEAD, pad_edge=False
     )
     for row in rows:
-        # A list is a cell of several lines; a line break within a value is a stranger's.
-        cells = (cell if isinstance(cell, list) else [cell] for cell in row)
-        table.add_row(*(Text("\n".join(map(inert, cell))) for cell in cells))
+        table.add_row(*(Text(inert(cell)) for cell in row))
     Console(width=None if sys.stdout.isatty() else 160).print(table)

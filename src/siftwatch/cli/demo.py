@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from siftwatch.cli.common import say, show, show_table
+from siftwatch.cli.common import command_line, say, show, show_table
 from siftwatch.cli.wording import show_alerts
+from siftwatch.files import DATABASE, JOURNAL
 from siftwatch.labels import BENIGN
 from siftwatch.progress import task
 from siftwatch.workspace import Workspace
@@ -66,17 +67,16 @@ def demo(
     tuesday = read_flows(second)
     randoms = _taught_at_random(read_flows(first), truth)
     show_table(
-        ["Questions chosen", "Families found", "Mean share caught per family", "False alarms"],
+        ["Questions chosen", "Families found", "Caught, per family", "False alarms"],
         [
             ("by siftwatch", *_grade([detector], tuesday, tested)),
             (f"at random (mean of {len(randoms)})", *_grade(randoms, tuesday, tested)),
         ],
     )
-    here = shlex.quote(str(folder))
     show(
         "Next, answer some questions yourself:",
-        f"  siftwatch review -w {here}",
-        f"  siftwatch detect -w {here} {shlex.quote(str(second))}",
+        f"  {command_line('review', folder)}",
+        f"  {command_line('detect', folder)} {shlex.quote(str(second))}",
         "Or start on your own logs:",
         "  siftwatch add /path/to/zeek/logs && siftwatch review",
     )
@@ -102,7 +102,8 @@ def _is_untouched_demo(folder: Path) -> bool:
         _MARKER,
         "monday.conn.log",
         "tuesday.conn.log",
-        "workspace.sqlite",
+        DATABASE,
+        JOURNAL,
         "flows",
         "models",
         ".",

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from siftwatch.cli.common import DEFAULT_WORKSPACE, SchedulerOption, WorkspaceOption, say
-from siftwatch.cli.reading import reads_files
+from siftwatch.cli.reading import PathsArgument, reads_files, spare_inputs
 from siftwatch.cli.wording import hidden_lines, show_alerts, tally_line
 from siftwatch.files import replacing
 from siftwatch.flows.options import ReadOptions
@@ -40,7 +40,7 @@ ModelOption = Annotated[
 @app.command()
 @reads_files
 def detect(
-    paths: Annotated[list[Path], typer.Argument(help="Logs, tables or folders; - is stdin.")],
+    paths: PathsArgument,
     options: ReadOptions,
     workspace: WorkspaceOption = DEFAULT_WORKSPACE,
     model: ModelOption = None,
@@ -53,7 +53,9 @@ def detect(
 ) -> None:
     """Find attacks in logs, and group them into alerts."""
     form = choose_form(form, out)
-    spare_inputs([*paths, *filter(None, [model])], out, scores)
+    if scores and scores.suffix.lower() not in ("", ".parquet"):
+        raise typer.BadParameter("scores are written as .parquet", param_hint="--scores")
+    spare_inputs([*paths, model], out, scores)
     supply = open_supply(workspace, model)
 
     from siftwatch.alerts.alert import Alert
@@ -91,15 +93,10 @@ def open_supply(workspace: Path, model: Path | None) -> "Supply":
 
 
 def choose_form(form: Form | None, out: Path | None) -> Form:
+    if str(out) == "-":
+        out = None
     if form == Form.table and out:
         raise typer.BadParameter("a table is for the terminal; use csv", param_hint="--format")
     if out:
         return form or (Form.csv if out.suffix.lower() == ".csv" else Form.eve)
     return form or (Form.table if sys.stdout.isatty() else Form.eve)
-
-
-def spare_inputs(paths: list[Path], *outputs: Path | None) -> None:
-    inputs = {path.resolve() for path in paths if str(path) != "-"}
-    for output in filter(None, outputs):
-        if output.resolve() in inputs:
-            raise typer.BadParameter(f"writing {output} would overwrite the input")

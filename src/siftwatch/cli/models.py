@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from siftwatch.alerts.alert import counted
 from siftwatch.cli.common import (
     DEFAULT_WORKSPACE,
     JsonOption,
@@ -17,7 +16,7 @@ from siftwatch.cli.common import (
     show_table,
 )
 from siftwatch.cli.wording import minute, show_alerts
-from siftwatch.errors import SiftwatchError
+from siftwatch.wording import counted
 from siftwatch.workspace import Workspace
 from siftwatch.workspace.suppressions import Suppressions
 
@@ -33,7 +32,7 @@ def _by_default(
     workspace: WorkspaceOption = DEFAULT_WORKSPACE,
     as_json: JsonOption = False,
 ) -> None:
-    """List, compare, pin, roll back and export versions of the detector."""
+    """List, compare, pin, roll back and export detectors."""
     # So that -w means the same before the subcommand as after it.
     context.default_map = {str(context.invoked_subcommand): {"workspace": workspace}}
     if not context.invoked_subcommand:
@@ -75,7 +74,7 @@ def compare(
     workspace: WorkspaceOption = DEFAULT_WORKSPACE,
     as_json: JsonOption = False,
 ) -> None:
-    """Run two versions on the stored flows: alerts gained and lost, and attacks still caught."""
+    """Run two versions on the stored flows. Shows alerts gained and lost, and attacks caught."""
     from siftwatch.workspace import comparison
 
     opened = Workspace.open(workspace)
@@ -110,7 +109,7 @@ def compare(
             show_alerts(sorted(alerts, key=lambda alert: -alert.flows)[:_SHOWN])
 
 
-@model.command("promote", help="Pin the latest version, or the one given.")
+@model.command("promote", help="Another name for `pin`.")
 @model.command()
 def pin(
     version: Annotated[int | None, typer.Argument(help="[default: the latest]")] = None,
@@ -119,8 +118,7 @@ def pin(
     """Detect with one version, whatever is answered later."""
     opened = Workspace.open(workspace)
     version, _ = opened.model(opened.log.version if version is None else version)
-    opened.models.pin(version)
-    say(f"Pinned model {version}. `siftwatch model unpin` follows the answers again.")
+    _pin(opened, version)
 
 
 @model.command()
@@ -133,9 +131,8 @@ def unpin(workspace: WorkspaceOption = DEFAULT_WORKSPACE) -> None:
 @model.command()
 def rollback(workspace: WorkspaceOption = DEFAULT_WORKSPACE) -> None:
     """Pin the stored version before the one in use. No answer is lost."""
-    models = Workspace.open(workspace).models
-    models.pin(earlier := models.before(models.in_use))
-    say(f"Pinned model {earlier}. `siftwatch model unpin` follows the answers again.")
+    opened = Workspace.open(workspace)
+    _pin(opened, opened.models.before(opened.models.in_use))
 
 
 @model.command()
@@ -148,9 +145,12 @@ def export(
     from siftwatch.workspace.export import export_model
 
     opened = Workspace.open(workspace)
-    if file.exists() and file.samefile(opened.database.path):
-        raise SiftwatchError(f"{file}: that is the workspace's own database.")
     version, detector = opened.model(version)
     rules = Suppressions(opened).active()
     export_model(detector, rules, file)
     say(f"Exported model {version} and {counted(len(rules), 'suppression rule')} to {file}.")
+
+
+def _pin(workspace: Workspace, version: int) -> None:
+    workspace.models.pin(version)
+    say(f"Pinned model {version}. `siftwatch model unpin` follows the answers again.")

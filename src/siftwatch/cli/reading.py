@@ -2,22 +2,22 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from siftwatch.cli.common import say
+from siftwatch.cli.common import heed_ctrl_c, say
 from siftwatch.errors import SiftwatchError
 from siftwatch.flows.options import ReadOptions
 
 app = typer.Typer()
+PathsArgument = Annotated[list[Path], typer.Argument(help="Logs, tables or folders; - is stdin.")]
 
 
 def _option(kind: Any, metavar: str, help: str) -> Any:
-    option = typer.Option(metavar=metavar, help=help, rich_help_panel="Reading files")
-    return Annotated[kind | None, option]
+    return Annotated[kind | None, typer.Option(metavar=metavar, help=help)]
 
 
 _OPTIONS = {
@@ -32,47 +32,63 @@ _OPTIONS = {
 }
 
 
-def reads_files(command: Callable[..., None]) -> Callable[..., None]:
+def reads_files(
+    command: Callable[..., None], names: Collection[str] = _OPTIONS
+) -> Callable[..., None]:
     """Give a command the reading options, which it receives as `options: ReadOptions`."""
 
     @functools.wraps(command)
     def with_options(**arguments: Any) -> None:
         try:
-            options = ReadOptions(**{name: arguments.pop(name) for name in _OPTIONS})
+            options = ReadOptions(**{name: arguments.pop(name) for name in names})
             if options.input_format:
                 from siftwatch.flows.formats import candidates
 
                 candidates(options.input_format)
         except SiftwatchError as error:
             raise typer.BadParameter(str(error)) from None
+        heed_ctrl_c()
         command(**arguments, options=options)
 
     signature = inspect.signature(command, eval_str=True)
     parameters = [p for name, p in signature.parameters.items() if name != "options"]
     parameters += [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-        for name, annotation in _OPTIONS.items()
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+        for name, kind in _OPTIONS.items()
+        if name in names
     ]
     with_options.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     with_options.__annotations__ = {p.name: p.annotation for p in parameters}
     return with_options
 
 
+reads_sensors = functools.partial(reads_files, names=("input_format", "timezone"))
+
+
+def spare_inputs(inputs: Iterable[Path | None], *outputs: Path | None) -> None:
+    """Refuse to write over what is being read, or twice to one place."""
+    taken = {path.resolve() for path in inputs if path and str(path) != "-"}
+    for output in filter(None, outputs):
+        if output.resolve() in taken:
+            raise typer.BadParameter(f"writing {output} would overwrite an input or another output")
+        taken.add(output.resolve())
+
+
 @app.command()
 @reads_files
 def convert(
-    paths: Annotated[list[Path], typer.Argument(help="Files or folders; - is standard input.")],
-    out: Annotated[Path, typer.Option(help="A .parquet or .csv file; - prints CSV.")],
+    paths: PathsArgument,
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", help="A .parquet or .csv file; - prints CSV.")
+    ],
     options: ReadOptions,
 ) -> None:
     """Turn any input into normalised flows, as Parquet or CSV."""
     from siftwatch.flows import Reader, write_flows
 
     if out.suffix.lower() not in (".parquet", ".csv") and str(out) != "-":
-        raise typer.BadParameter("The name must end in .parquet or .csv.", param_hint="--out")
-    if out.exists() and any(path.exists() and path.samefile(out) for path in paths):
-        raise typer.BadParameter("That would overwrite the input.", param_hint="--out")
+        raise typer.BadParameter("the name must end in .parquet or .csv", param_hint="--out")
+    spare_inputs(paths, out)
     reader = Reader(paths, options)
     write_flows(reader, out)
-    for line in reader.summary.lines():
-        say(line)
+    say(*reader.summary.lines())

@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from siftwatch.alerts.alert import counted
 from siftwatch.cli.common import (
     DEFAULT_WORKSPACE,
     JsonOption,
@@ -15,6 +14,7 @@ from siftwatch.cli.common import (
     show_table,
 )
 from siftwatch.cli.wording import minute, show_alerts
+from siftwatch.wording import counted
 from siftwatch.workspace import Workspace
 from siftwatch.workspace.inbox import Inbox
 from siftwatch.workspace.suppressions import Suppressions
@@ -27,9 +27,7 @@ _NETWORK = "ADDRESS|CIDR"
 @app.command()
 def suppress(
     workspace: WorkspaceOption = DEFAULT_WORKSPACE,
-    address: Annotated[
-        str | None, typer.Option("--address", "--network", metavar=_NETWORK, help="At either end.")
-    ] = None,
+    address: Annotated[str | None, typer.Option(metavar=_NETWORK, help="At either end.")] = None,
     source: Annotated[str | None, typer.Option(metavar=_NETWORK, help="That starts it.")] = None,
     target: Annotated[str | None, typer.Option(metavar=_NETWORK, help="That it goes to.")] = None,
     port: Annotated[int | None, typer.Option(min=0, max=65535, help="The target's port.")] = None,
@@ -42,7 +40,7 @@ def suppress(
     remove: Annotated[int | None, typer.Option(metavar="RULE", help="Lift this rule.")] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Hide the flows that meet all the given conditions. With none, list the rules."""
+    """Silence traffic that you know. Hides flows that meet all conditions; none lists the rules."""
     conditions = any((address, source, target, family, port is not None))
     adding = conditions or bool(reason or expires)
     if adding + (show is not None) + (remove is not None) > 1:

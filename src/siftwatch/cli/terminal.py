@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 import typer
 
-from siftwatch.cli.common import say, show
-from siftwatch.cli.wording import question_lines
+from siftwatch.cli.common import command_line, heed_ctrl_c, say, show
+from siftwatch.cli.wording import advice_line, show_question
 from siftwatch.errors import SiftwatchError
+from siftwatch.wording import counted
 from siftwatch.workspace import Question, Workspace
 
 _KEYS = "[b]enign  [a]ttack  [s]kip  [u]ndo  [q]uit"
@@ -20,15 +21,15 @@ def review_in_terminal(workspace: Workspace, second_look: bool) -> None:
     if second_look:
         answer_in_terminal(workspace, workspace.second_looks())
     else:
-        answer_in_terminal(workspace, [], lambda: workspace.ask(_BATCH))
-    status = workspace.status()
-    say(f"{status.answers:,} answers so far. {status.advice.reason}", "Next: siftwatch detect LOGS")
+        answer_in_terminal(workspace, [], lambda: _next_batch(workspace))
+    say(_standing(workspace), f"Next: {command_line('detect LOGS', workspace.path)}")
 
 
 def answer_in_terminal(
     workspace: Workspace, questions: list[Question], more: Callable[[], list[Question]] = list
 ) -> None:
     """Put these questions, and then `more`, until they run out or the analyst quits."""
+    heed_ctrl_c()
     waiting = deque(questions)
     done: list[tuple[Question, int]] = []
     while True:
@@ -37,12 +38,18 @@ def answer_in_terminal(
         if not waiting:
             say("There is nothing left to ask.")
             break
-        show("", *question_lines(waiting[0]), _KEYS)
+        show("")
+        show_question(waiting[0])
+        show(_KEYS)
         key = _next_key()
         if key == "q":
             break
         if key != "u":
-            done.append((waiting[0], _answer(workspace, waiting.popleft(), _VERDICTS[key])))
+            try:
+                done.append((waiting[0], _answer(workspace, waiting.popleft(), _VERDICTS[key])))
+            except (KeyboardInterrupt, EOFError):  # while asked for the family
+                say("")
+                break
         elif done:
             question, action = done.pop()
             workspace.undo(action)
@@ -50,6 +57,16 @@ def answer_in_terminal(
             say(f"Took back the answer to {question.id}.")
         else:
             say("Nothing to undo from this sitting.")
+
+
+def _next_batch(workspace: Workspace) -> list[Question]:
+    say("", _standing(workspace))
+    return workspace.ask(_BATCH)
+
+
+def _standing(workspace: Workspace) -> str:
+    status = workspace.status()
+    return f"{counted(status.answers, 'answer')} so far. {advice_line(status)}"
 
 
 def _answer(workspace: Workspace, question: Question, verdict: str) -> int:
@@ -74,7 +91,7 @@ def _next_family(workspace: Workspace) -> str:
     while True:
         listed = "".join(f"{number} {name}, " for number, name in known.items())
         say(f"Family ({listed}a new name, or Enter for none):")
-        name = sys.stdin.readline().strip()
+        name = input().strip()
         try:
             return workspace.log.family(known.get(name, name))
         except SiftwatchError as error:

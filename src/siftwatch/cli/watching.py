@@ -17,9 +17,8 @@ from siftwatch.cli.detecting import (
     ModelOption,
     choose_form,
     open_supply,
-    spare_inputs,
 )
-from siftwatch.cli.reading import reads_files
+from siftwatch.cli.reading import reads_sensors, spare_inputs
 from siftwatch.cli.wording import show_notices, tally_line
 from siftwatch.errors import SiftwatchError
 from siftwatch.flows.options import ReadOptions
@@ -31,7 +30,7 @@ app = typer.Typer()
 
 
 @app.command()
-@reads_files
+@reads_sensors
 def watch(
     path: Annotated[Path, typer.Argument(help="A Zeek or Suricata log; - is stdin.")],
     options: ReadOptions,
@@ -55,18 +54,16 @@ def watch(
         float, typer.Option(min=0, metavar="SECONDS", help="Warn after this long without a flow.")
     ] = 600,
 ) -> None:
-    """Follow a log, and report each alert when it opens and when it ends."""
+    """Follow a growing log or a pipe. Reports each alert when it opens and when it ends."""
     form = choose_form(form, out)
-    spare_inputs([path, *filter(None, [model])], out)
+    spare_inputs([path, model], out)
     if once and str(path) != "-" and not path.exists():
         raise SiftwatchError(f"{path}: no such file.")
-    signals: list[int] = []
-    _catch_signals(signals)
+    signals = _catch_signals()
     supply = open_supply(workspace, model)
 
     from siftwatch.monitor.live import Watch
 
-    _catch_signals(signals)  # polars, once imported, would turn Ctrl-C into an error in mid-query
     home = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser()
     state = state or (home / "siftwatch" if model else workspace / "watches")
     watching = Watch(path, supply, _output(form, out), state, options, silence)
@@ -78,8 +75,9 @@ def watch(
     say(*summary.lines(), *hidden, tally_line(watching.tally))
 
 
-def _catch_signals(caught: list[int]) -> None:
-    """Note each request to stop. A second Ctrl-C does not wait."""
+def _catch_signals() -> list[int]:
+    """A list that gains each request to stop. A second Ctrl-C does not wait."""
+    caught: list[int] = []
 
     def note(number: int, _frame: object) -> None:
         caught.append(number)
@@ -87,6 +85,7 @@ def _catch_signals(caught: list[int]) -> None:
 
     signal.signal(signal.SIGTERM, note)
     signal.signal(signal.SIGINT, note)
+    return caught
 
 
 def _output(form: Form, out: Path | None) -> "Callable[[list[Alert]], None]":

@@ -1,51 +1,78 @@
 """Questions, alerts and estimates as a terminal shows them."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict
+from typing import TYPE_CHECKING
 
-from siftwatch.alerts.alert import SEVERITIES, Alert, counted
+from siftwatch.alerts.alert import SEVERITIES, Alert, Flow
 from siftwatch.alerts.rules import Rule
-from siftwatch.cli.common import show, show_table
-from siftwatch.workspace import Question
+from siftwatch.cli.common import show, show_beside, show_json
+from siftwatch.labels import BENIGN
+from siftwatch.wording import bracketed, counted, outcome
+from siftwatch.workspace import Question, Status
 from siftwatch.workspace.estimates import Estimates
 
 if TYPE_CHECKING:
     from siftwatch.monitor.batch import Tally
 
 _TABLE_VALUES = 10
+_MOST_LABELS = 12
 
 
-def question_lines(question: Question) -> list[str]:
-    first, *rest = _flow_lines(question.flow)
+def show_question(question: Question) -> None:
     alike = f" It is one of {question.size:,} like it." if question.size > 1 else ""
-    details = [*rest, f"Why: {question.reason}{alike}", *(f"- {s}" for s in question.standouts)]
-    return [f"{question.id:<6}{first}", *(f"      {line}" for line in details)]
-
-
-def show_alerts(alerts: Sequence[Alert]) -> None:
-    show_table(
-        ["Start (UTC)", "Severity", "Family", "Flows", "What, and what stands out"],
-        (
-            (
-                minute(alert.start),
-                SEVERITIES[alert.severity],
-                alert.family,
-                f"{alert.flows:,}",
-                [alert.route, *(f"  {reason}" for reason in alert.reasons[1:3])],
-            )
-            for alert in sorted(alerts, key=lambda alert: (alert.severity, alert.start or ""))
-        ),
+    show_beside(
+        f"{question.id:<5} ",
+        *_flow_lines(question.flow),
+        f"Why: {question.reason}{alike}",
+        *(f"- {standout}" for standout in question.standouts),
     )
 
 
+def list_questions(questions: Sequence[Question], as_json: bool) -> None:
+    if as_json:
+        show_json([asdict(question) for question in questions])
+        return
+    for question in questions:
+        show_question(question)
+        show("")
+
+
+def show_alerts(alerts: Sequence[Alert]) -> None:
+    """The gravest first."""
+    show(f"{'Start (UTC)':<18}{'Severity':<8}{'Flows':>7}  Alert")
+    for alert in sorted(alerts, key=lambda alert: (alert.severity, alert.start or "")):
+        _show_alert(alert, f"{alert.flows:>7,}", alert.title)
+    show("")
+
+
 def show_notices(alerts: Sequence[Alert]) -> None:
+    """As `watch` reports them: once when new, and once when ended."""
     for alert in alerts:
-        state = "new" if alert.ongoing else "ended"
-        show(
-            f"{minute(alert.start)}  {state:<5}  {SEVERITIES[alert.severity]:<6}  {alert.title}, "
-            f"{counted(alert.flows, 'flow')}  [{alert.id}]",
-            *(f"    {reason}" for reason in alert.reasons[1:3]),
-        )
+        text = f"{alert.title}, {counted(alert.flows, 'flow')} [{alert.id}]"
+        _show_alert(alert, "new  " if alert.ongoing else "ended", text)
+
+
+def _show_alert(alert: Alert, column: str, text: str) -> None:
+    show_beside(f"{minute(alert.start):<18}{SEVERITIES[alert.severity]:<8}{column}  ", text)
+    # The first reason only repeats the family.
+    if standouts := alert.reasons[1:3]:
+        show_beside("    ", *standouts)
+
+
+def mapping_line(mapping: Mapping[str, str | None]) -> str:
+    """What each label was taken to mean. Benign and no label matter most, so they come first."""
+    ordered = sorted(mapping.items(), key=lambda pair: pair[1] not in (BENIGN, None))
+    meanings = [
+        repr(word) if word == meaning != BENIGN else f"{word!r} → {meaning or 'no label'}"
+        for word, meaning in ordered
+    ]
+    more = [f"and {extra:,} more"] if (extra := len(meanings) - _MOST_LABELS) > 0 else []
+    return "Labels: " + ", ".join(meanings[:_MOST_LABELS] + more)
+
+
+def advice_line(status: Status) -> str:
+    return f"{'Go on.' if status.advice.go_on else 'You can stop.'} {status.advice.reason}"
 
 
 def tally_line(tally: "Tally") -> str:
@@ -90,29 +117,31 @@ def minute(time: str | None) -> str:
     return (time or "")[:16].replace("T", " ")
 
 
-def _flow_lines(flow: dict[str, Any]) -> list[str]:
+def _flow_lines(flow: Flow) -> list[str]:
     from siftwatch.features.norms import spell
-    from siftwatch.flows import FLOW_SCHEMA
+    from siftwatch.web.wording import feature_values, is_flow
 
-    if not set(FLOW_SCHEMA) <= set(flow):
+    if not is_flow(flow):
         values = [
             f"{name}={spell(value) if isinstance(value, float) else value}"
-            for name, value in flow.items()
-            if value and name != "uid"
+            for name, value in feature_values(flow).items()
+            if value
         ]
         return [f"Row {flow['uid']}", "  ".join(values[:_TABLE_VALUES])]
     ends = (
-        (f"[{ip}]" if ":" in ip else ip) + ("" if port is None else f":{port}")
+        bracketed(ip) + ("" if port is None else f":{port}")
         for ip, port in ((flow["src_ip"], flow["src_port"]), (flow["dst_ip"], flow["dst_port"]))
     )
-    kind = " ".join(flow[name] for name in ("proto", "service", "state") if flow[name])
+    kind = ", ".join(filter(None, (flow["proto"], flow["service"], outcome(flow))))
     sent, received = (
-        f"{spell(flow[f'{end}_bytes'] or 0, 'bytes')} in {flow[f'{end}_packets'] or 0:,} packets"
+        f"{spell(flow[f'{end}_bytes'] or 0, 'bytes')} in "
+        + counted(flow[f"{end}_packets"] or 0, "packet")
         for end in ("src", "dst")
     )
     lasted = spell(flow["duration"], "seconds")
     return [
         f"{' → '.join(ends)}  {kind}",
-        f"{flow['ts']:%Y-%m-%d %H:%M:%S} UTC, {lasted}; sent {sent}, received {received}",
+        f"{flow['ts']:%Y-%m-%d %H:%M:%S} UTC, for {lasted}",
+        f"Sent {sent}, received {received}",
         *([f"Signatures: {flow['signatures']}"] if flow.get("signatures") else []),
     ]

@@ -36,20 +36,20 @@ def cell(value: object, longest: int = _LONGEST_VALUE) -> str:
 
 def words(row: Flow, most: int = 4) -> list[str]:
     """A table row's first few categories, which are the nearest thing it has to a name."""
-    named = (value for value in _features(row).values() if isinstance(value, str))
+    named = (value for value in feature_values(row).values() if isinstance(value, str))
     return [cell(value, _LONGEST_BRIEF) for value in named if value != "-"][:most]
 
 
 def figures(row: Flow, most: int = 4) -> list[str]:
     numbers = (
-        (n, value) for n, value in _features(row).items() if isinstance(value, float) and value
+        (n, value) for n, value in feature_values(row).items() if isinstance(value, float) and value
     )
     return [f"{cell(name, _LONGEST_BRIEF)} {spell(value)}" for name, value in numbers][:most]
 
 
 def in_common(flow: Flow, other: Flow) -> str:
     if not is_flow(flow):
-        names = _features(flow)
+        names = feature_values(flow)
         return f"{sum(flow[n] == other.get(n) for n in names)} of {len(names)} values the same"
     titles = {"src_ip": "source", "dst_ip": "destination", "dst_port": "port"}
     shared = [title for name, title in titles.items() if flow[name] == other[name]]
@@ -62,7 +62,7 @@ def conditions(alert: Alert) -> dict[str, Any]:
     return {"family": alert.family} | {k: only[0] for k, only in lists.items() if len(only) == 1}
 
 
-def _features(row: Flow) -> Flow:
+def feature_values(row: Flow) -> Flow:
     """Without ids, which say nothing, and labels, which would answer the question."""
     return {name: row[name] for name in _feature_names(tuple(row))}
 

@@ -35,7 +35,8 @@ def synthetic():
         return read_flows(log).with_columns(label=label)
 
 
-sides = split(labelled(read_flows(sys.argv[1]) if sys.argv[1:] else synthetic()), seed=0)
+data = labelled(read_flows(sys.argv[1]) if sys.argv[1:] else synthetic())
+sides = split(data, seed=0, attack_rate=0.02)
 for name, method in {"random": "random", "default": "default", "mine": MostSuspicious}.items():
     curve = run(sides, method, seed=0, budgets=[20, 50, 100])
     print(f"{name:8}", *(f"{m.answers} answers: {m.family_recall:.2f} " for m in curve))

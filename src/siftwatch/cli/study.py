@@ -11,16 +11,15 @@ import typer
 
 from siftwatch.cli.common import SchedulerOption, say, show, show_table
 from siftwatch.cli.reading import reads_files
+from siftwatch.cli.wording import mapping_line
 from siftwatch.errors import SiftwatchError, naming
 from siftwatch.flows.options import ReadOptions
-from siftwatch.labels import BENIGN
 from siftwatch.learner.methods import METHODS
 
 if TYPE_CHECKING:
     from siftwatch.study.protocol import Labelled
 
 app = typer.Typer()
-_MOST_LABELS_SHOWN = 12
 
 
 class Splitting(StrEnum):
@@ -104,7 +103,7 @@ def reproduce(
         typer.Option(metavar="DIR", help="Holds the KDD files. Without it, they are downloaded."),
     ] = None,
 ) -> None:
-    """Rerun a paper's experiments on KDD Cup 1999, and report beside its figures."""
+    """Rerun a paper's experiments on KDD Cup 1999. Reports beside the paper's figures."""
     if paper is Paper.SAMPLING:
         from siftwatch.study import sampling
 
@@ -132,11 +131,7 @@ def _read(paths: list[Path], options: ReadOptions, by_time: bool, source: str) -
             frame = in_time_order(frame, options.timezone)
         labels, mapping = read_labels(frame, benign=options.benign)
         data = labelled(frame, labels)
-    # What is taken as benign or as no label matters most, so it comes before any cut.
-    ordered = sorted(mapping.items(), key=lambda pair: pair[1] not in (BENIGN, None))
-    meanings = [f"{raw!r} → {meaning or 'no label'}" for raw, meaning in ordered]
-    more = [f"and {extra:,} more"] if (extra := len(meanings) - _MOST_LABELS_SHOWN) > 0 else []
-    say("Labels: " + ", ".join(meanings[:_MOST_LABELS_SHOWN] + more))
+    say(mapping_line(mapping))
     require_benign(mapping, source, options.benign)
     return data
 

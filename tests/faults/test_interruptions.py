@@ -10,6 +10,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from unittest.mock import patch
@@ -20,7 +21,7 @@ from faults.steps import at_each_step, run
 from traffic import siftwatch
 
 from siftwatch import SiftwatchError, Workspace
-from siftwatch.monitor import cluster
+from siftwatch.monitor import cluster, supply
 from siftwatch.workspace.store import FlowStore
 from siftwatch.workspace.suppressions import Suppressions
 
@@ -187,3 +188,18 @@ def test_a_cluster_that_loses_every_worker_is_given_up(monkeypatch):
     ):
         local.sync(local.workers[0].close)
         executor.submit(abs, -1).result(timeout=120)
+
+
+def test_a_watch_takes_up_the_new_model_once_there_is_room_for_it(small, monkeypatch):
+    monkeypatch.setattr(supply, "_REST", 0)
+    monkeypatch.setattr(supply, "_RETRY", 0)
+    source, deadline = supply.WorkspaceSupply(small), time.monotonic() + 120
+    version = small.answer("q1", "attack", "worm")
+    with patch("os.fsync", side_effect=OSError(errno.ENOSPC, "No space left")):
+        while not source.warning and time.monotonic() < deadline:
+            source.refresh()
+            time.sleep(0.01)
+    assert "No space left" in source.warning
+    while not source.refresh() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert (source.version, source.warning) == (version, None)

@@ -7,6 +7,7 @@ from siftwatch.jit import kernel
 
 _STEPS = 1024  # grid steps across a feature's span; closer rows count as identical
 _COPIES = 4  # kept of identical rows, so that a crowd can be asked about more than once
+_HANDFUL = 64  # so few rows apart from the rest may take half of a cell's places
 _LANES = 64  # grid rows are padded to whole vectors
 
 
@@ -15,10 +16,12 @@ def summarise(
 ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     """At most `size` rows, in order, and the weight that each now stands for.
 
-    The rows are cut in two across their widest feature, again and again, and each side gets
-    half of the places however few rows it holds. So whatever stands apart is kept whole, and
-    crowds are thinned. A dropped row's weight goes to a kept row of the same cell, which
-    keeps the total and lets a summary be merged with new rows and summarised again.
+    The rows are cut in two across their widest feature, again and again. The sides share the
+    places by the square roots of their sizes, and a mere handful gets all it needs, up to half.
+    So whatever stands apart is kept whole, and crowds are thinned.
+
+    A dropped row's weight goes to a kept row of the same cell, which keeps the total and lets
+    a summary be merged with new rows and summarised again.
     """
     weights = np.asarray(weights, np.float64)
     if len(X) <= size:
@@ -98,7 +101,9 @@ def _share_places(
         if 2 * middle > len(rows):
             small, large = large, small
         cells.append((large[0], large[1], limit))
-        cells.append((small[0], small[1], kept + places // 2))
+        few = small[1] - small[0]
+        share = 0.5 if few <= _HANDFUL else 1 / (1 + np.sqrt((len(rows) - few) / few))
+        cells.append((small[0], small[1], kept + max(1, int(places * share))))
     return carried
 
 

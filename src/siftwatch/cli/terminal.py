@@ -60,8 +60,9 @@ def answer_in_terminal(
 
 
 def _next_batch(workspace: Workspace) -> list[Question]:
-    say("", _standing(workspace))
-    return workspace.ask(_BATCH)
+    if questions := workspace.ask(_BATCH):
+        say("", _standing(workspace))
+    return questions
 
 
 def _standing(workspace: Workspace) -> str:

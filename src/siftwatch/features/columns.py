@@ -29,6 +29,11 @@ class Network:
     destination_users: NDArray[np.uint16]  # how many sources have used each destination
     port_users: NDArray[np.uint16]
 
+    def __post_init__(self) -> None:
+        for table in (self.destination_users, self.port_users):  # they may come from a file
+            if (table.dtype, table.shape) != (np.uint16, (1 << _SLOT_BITS,)):
+                raise ValueError("the network's tables have the wrong size")
+
     @classmethod
     def fit(cls, flows: pl.DataFrame, home: tuple[str, ...] | None = None) -> "Network":
         sources = Addresses.of(flows, "src").keys()

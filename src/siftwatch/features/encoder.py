@@ -75,7 +75,7 @@ class Encoder:
             codes = known.to_physical().fill_null(len(values)).to_numpy()
             if self.one_hot:
                 for code in range(len(values)):
-                    next(columns)[:] = codes == code
+                    np.equal(codes, code, out=next(columns))
             else:
                 next(columns)[:] = codes / max(len(values) - 1, 1)
         return X
@@ -97,16 +97,20 @@ class Encoder:
 
     def _scale(self, values: pl.Series, low: float, span: float, out: NDArray) -> None:
         try:
-            out[:] = values.cast(pl.Float32).fill_null(0).to_numpy()
+            # NumPy converts whole numbers as it copies them, which saves a pass.
+            out[:] = (values if values.dtype.is_integer() else values.cast(pl.Float32)).to_numpy()
         except pl.exceptions.InvalidOperationError:
             raise SiftwatchError(
                 f"Column {values.name} holds text here, but held numbers when the detector learnt."
             ) from None
-        odd = len(out) and not -_LARGEST < out.min() <= out.max() < _LARGEST
+        least, most = out.min(initial=0), out.max(initial=0)
+        odd = not -_LARGEST < least <= most < _LARGEST  # also true of a missing value
         if odd:
             infinite = np.isinf(out)
             np.clip(np.nan_to_num(out), -_LARGEST, _LARGEST, out=out)
-        if self.log_scale:
+        if self.log_scale and least == 0:
+            np.log1p(out, out=out)
+        elif self.log_scale:
             out[:] = _signed_log(out)
         out -= low
         out /= span

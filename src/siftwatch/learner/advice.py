@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from siftwatch.labels import BENIGN
+from siftwatch.wording import counted
 
 QUIET_ANSWERS = 50
 FEWEST_ANSWERS = 100  # a rare family often turns up only after a long quiet start
@@ -28,18 +29,15 @@ def advise(outcomes: Sequence[Outcome]) -> Advice:
     if len(outcomes) < FEWEST_ANSWERS:
         return Advice(
             True,
-            f"Too early to tell from {_count(len(outcomes), 'answer', 'answers')}: "
+            f"Too early to tell from {counted(len(outcomes), 'answered question')}: "
             f"rare families often take {FEWEST_ANSWERS}.",
         )
-    earlier, recent = outcomes[:-QUIET_ANSWERS], outcomes[-QUIET_ANSWERS:]
-    new = len({o.label for o in recent} - {o.label for o in earlier} - {BENIGN})
-    surprises = sum(o.flagged == (o.label == BENIGN) for o in recent)
+    # Each family takes longer to find than the last, so the wait grows with the answers.
+    half = len(outcomes) // 2
+    new = len({o.label for o in outcomes[-half:]} - {o.label for o in outcomes[:-half]} - {BENIGN})
+    surprises = sum(o.flagged == (o.label == BENIGN) for o in outcomes[-QUIET_ANSWERS:])
     return Advice(
         new > 0 or surprises > 1,
-        f"The last {QUIET_ANSWERS} answers held {_count(new, 'new family', 'new families')}, "
-        f"and corrected the detector {_count(surprises, 'time', 'times')}.",
+        f"The last {half} answers held {counted(new, 'new family', 'new families')}. "
+        f"The last {QUIET_ANSWERS} corrected the detector {counted(surprises, 'time')}.",
     )
-
-
-def _count(number: int, one: str, many: str) -> str:
-    return f"{number} {one if number == 1 else many}"

@@ -17,7 +17,7 @@ Rows = NDArray[np.int64]
 class Pool:
     """The rows that can be asked about."""
 
-    X: Matrix  # (rows, features), column-major, each column spanning 0 to 1
+    X: Matrix  # (rows, features), column-major, each column within 0 to 1
     weights: NDArray[np.float64]  # how many flows each row stands for
     groups: Rows  # near-identical rows share a number; all differ where grouping is off
     names: tuple[str, ...]  # of the features; a one-hot column is "name=value"

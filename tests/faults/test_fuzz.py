@@ -221,3 +221,17 @@ def test_different_rows_that_share_a_uid_are_not_taken_for_repeats(tmp_path):
         with pytest.raises(SiftwatchError, match="--ignore uid"):
             workspace.add(table)
     assert workspace.add(table, ignore=("uid",)).flows == 2
+
+
+@pytest.mark.parametrize("member", ["array0.npy", "array1.npy"])
+def test_a_model_with_a_short_table_is_refused(member, small, tmp_path):
+    export_model(small.detector, [], tmp_path / "good.model")
+    np.save(short := io.BytesIO(), np.ones(1, np.uint16))
+    with (
+        zipfile.ZipFile(tmp_path / "good.model") as good,
+        zipfile.ZipFile(tmp_path / "bad.model", "w") as bad,
+    ):
+        for name in good.namelist():
+            bad.writestr(name, short.getvalue() if name == member else good.read(name))
+    with pytest.raises(SiftwatchError, match="damaged"):
+        load_exported(tmp_path / "bad.model")

@@ -14,8 +14,8 @@ from timing import data_folder, print_table
 from siftwatch import Learner, read_flows
 from siftwatch.flows import read_labels
 from siftwatch.monitor.batch import Judging, raise_alerts
-from siftwatch.workspace.estimates import Stratum, figures
-from siftwatch.workspace.strata import FLAGGED, draw, stratify
+from siftwatch.workspace.auditing.estimates import Stratum, figures
+from siftwatch.workspace.auditing.strata import FLAGGED, draw, stratify
 
 AUDITS, ANSWERS = 500, 100
 DATASETS = ("nsl-kdd", "unsw-nb15", "cicids2017-improved")

@@ -9,8 +9,8 @@ import pytest
 from faults.steps import run
 
 from siftwatch import SiftwatchError, Workspace
-from siftwatch.workspace.audit import Audit
-from siftwatch.workspace.inbox import Inbox
+from siftwatch.workspace.alerting.inbox import Inbox
+from siftwatch.workspace.auditing.audit import Audit
 
 
 def rewrite(path, change):

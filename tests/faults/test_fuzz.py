@@ -21,10 +21,10 @@ from siftwatch import SiftwatchError, Workspace, read_flows
 from siftwatch.features.addresses import IPV4, Addresses
 from siftwatch.features.context import with_context
 from siftwatch.monitor.batch import judge_batch, raise_alerts
-from siftwatch.workspace.export import export_model, load_exported
-from siftwatch.workspace.inbox import Inbox
-from siftwatch.workspace.search import Filter, find
-from siftwatch.workspace.suppressions import Suppressions
+from siftwatch.workspace.alerting.export import export_model, load_exported
+from siftwatch.workspace.alerting.inbox import Inbox
+from siftwatch.workspace.alerting.suppressions import Suppressions
+from siftwatch.workspace.lookup.search import Filter, find
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # of skipped rows
 WORDS = [

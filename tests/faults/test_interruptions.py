@@ -22,8 +22,8 @@ from traffic import siftwatch
 
 from siftwatch import SiftwatchError, Workspace
 from siftwatch.monitor import cluster, supply
-from siftwatch.workspace.store import FlowStore
-from siftwatch.workspace.suppressions import Suppressions
+from siftwatch.workspace.alerting.suppressions import Suppressions
+from siftwatch.workspace.storage.store import FlowStore
 
 COMMANDS = {
     "add": "add {live}",

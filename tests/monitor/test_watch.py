@@ -18,10 +18,11 @@ from siftwatch.monitor.batch import Judging, raise_alerts
 from siftwatch.monitor.checkpoint import Checkpoint
 from siftwatch.monitor.live import Watch
 from siftwatch.monitor.supply import FileSupply, WorkspaceSupply
-from siftwatch.workspace import kept, recording
-from siftwatch.workspace.export import export_model
-from siftwatch.workspace.inbox import Inbox
-from siftwatch.workspace.suppressions import Suppressions
+from siftwatch.workspace.alerting import recording
+from siftwatch.workspace.alerting.export import export_model
+from siftwatch.workspace.alerting.inbox import Inbox
+from siftwatch.workspace.alerting.suppressions import Suppressions
+from siftwatch.workspace.storage import kept
 
 
 def detected(workspace, log):

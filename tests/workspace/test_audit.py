@@ -6,9 +6,9 @@ from scipy.stats import binomtest
 from traffic import siftwatch
 
 from siftwatch import SiftwatchError, Workspace, read_flows
-from siftwatch.workspace.audit import Audit
-from siftwatch.workspace.estimates import Stratum, figures
-from siftwatch.workspace.strata import draw, stratify
+from siftwatch.workspace.auditing.audit import Audit
+from siftwatch.workspace.auditing.estimates import Stratum, figures
+from siftwatch.workspace.auditing.strata import draw, stratify
 
 
 def answer(workspace, questions, truth):

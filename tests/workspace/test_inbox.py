@@ -9,8 +9,8 @@ import pytest
 from traffic import siftwatch
 
 from siftwatch import SiftwatchError, Workspace, read_flows
-from siftwatch.workspace.inbox import Inbox
-from siftwatch.workspace.suppressions import Suppressions
+from siftwatch.workspace.alerting.inbox import Inbox
+from siftwatch.workspace.alerting.suppressions import Suppressions
 
 
 @pytest.fixture

@@ -10,13 +10,14 @@ from traffic import NOON, make_flows, probes
 
 from siftwatch import Workspace
 from siftwatch.errors import SiftwatchError
-from siftwatch.workspace import pool, search
-from siftwatch.workspace.activity import activity
-from siftwatch.workspace.audit import Audit
-from siftwatch.workspace.dossier import Dossiers, Survey, packet_filter
-from siftwatch.workspace.history import History
-from siftwatch.workspace.kept import KeptFlows
-from siftwatch.workspace.search import Filter, answer_flow, answer_matches, find, stored_flow
+from siftwatch.workspace.auditing.audit import Audit
+from siftwatch.workspace.lookup import search
+from siftwatch.workspace.lookup.activity import activity
+from siftwatch.workspace.lookup.dossier import Dossiers, Survey, packet_filter
+from siftwatch.workspace.lookup.history import History
+from siftwatch.workspace.lookup.search import Filter, answer_flow, answer_matches, find, stored_flow
+from siftwatch.workspace.storage import pool
+from siftwatch.workspace.storage.kept import KeptFlows
 
 HOSTS = ["10.0.0.1", "10.0.0.17", "10.0.1.1", "192.0.2.1", "2001:db8::1", "2001:db8:1::2"]
 

@@ -10,11 +10,11 @@ import pytest
 from traffic import make_flows, siftwatch
 
 from siftwatch import SiftwatchError, Workspace, read_flows
-from siftwatch.workspace import models
-from siftwatch.workspace.comparison import compare
-from siftwatch.workspace.export import export_model, load_exported
-from siftwatch.workspace.inbox import Inbox
-from siftwatch.workspace.store import FlowStore
+from siftwatch.workspace.alerting.comparison import compare
+from siftwatch.workspace.alerting.export import export_model, load_exported
+from siftwatch.workspace.alerting.inbox import Inbox
+from siftwatch.workspace.storage import models
+from siftwatch.workspace.storage.store import FlowStore
 
 
 def spoil(workspace):

@@ -14,9 +14,9 @@ from traffic import siftwatch, teach
 from siftwatch import SiftwatchError, Workspace, read_flows
 from siftwatch.features.context import with_context
 from siftwatch.features.windows import COLUMNS
-from siftwatch.workspace import pool
 from siftwatch.workspace.answers import Answer
-from siftwatch.workspace.store import FlowStore
+from siftwatch.workspace.storage import pool
+from siftwatch.workspace.storage.store import FlowStore
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from siftwatch.cli.common import DEFAULT_WORKSPACE, JsonOption, WorkspaceOption,
 from siftwatch.cli.terminal import answer_in_terminal
 from siftwatch.cli.wording import estimate_lines, list_questions
 from siftwatch.workspace import Workspace
-from siftwatch.workspace.audit import MOST_DRAWN, USUAL_SIZE, Audit
+from siftwatch.workspace.auditing.audit import MOST_DRAWN, USUAL_SIZE, Audit
 
 app = typer.Typer()
 

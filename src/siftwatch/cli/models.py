@@ -18,7 +18,7 @@ from siftwatch.cli.common import (
 from siftwatch.cli.wording import minute, show_alerts
 from siftwatch.wording import counted
 from siftwatch.workspace import Workspace
-from siftwatch.workspace.suppressions import Suppressions
+from siftwatch.workspace.alerting.suppressions import Suppressions
 
 app = typer.Typer()
 model = typer.Typer()
@@ -75,7 +75,7 @@ def compare(
     as_json: JsonOption = False,
 ) -> None:
     """Run two versions on the stored flows. Shows alerts gained and lost, and attacks caught."""
-    from siftwatch.workspace import comparison
+    from siftwatch.workspace.alerting import comparison
 
     opened = Workspace.open(workspace)
     new = opened.log.version if new is None else new
@@ -142,7 +142,7 @@ def export(
     version: Annotated[int | None, typer.Option(help="[default: the one in use]")] = None,
 ) -> None:
     """Write the detector and the suppression rules as one file."""
-    from siftwatch.workspace.export import export_model
+    from siftwatch.workspace.alerting.export import export_model
 
     opened = Workspace.open(workspace)
     version, detector = opened.model(version)

@@ -16,8 +16,8 @@ from siftwatch.cli.common import (
 from siftwatch.cli.wording import minute, show_alerts
 from siftwatch.wording import counted
 from siftwatch.workspace import Workspace
-from siftwatch.workspace.inbox import Inbox
-from siftwatch.workspace.suppressions import Suppressions
+from siftwatch.workspace.alerting.inbox import Inbox
+from siftwatch.workspace.alerting.suppressions import Suppressions
 
 app = typer.Typer()
 _SHOWN = 50

@@ -10,7 +10,7 @@ from siftwatch.cli.common import show, show_beside, show_json
 from siftwatch.labels import BENIGN
 from siftwatch.wording import bracketed, counted, outcome
 from siftwatch.workspace import Question, Status
-from siftwatch.workspace.estimates import Estimates
+from siftwatch.workspace.auditing.estimates import Estimates
 
 if TYPE_CHECKING:
     from siftwatch.monitor.batch import Tally

@@ -21,7 +21,7 @@ from siftwatch.monitor.following import is_pipe
 from siftwatch.monitor.health import Drift, Silence
 from siftwatch.monitor.stream import Stream
 from siftwatch.monitor.supply import Supply, WorkspaceSupply, require_sensor
-from siftwatch.workspace.recording import Recording
+from siftwatch.workspace.alerting.recording import Recording
 
 _SKIPS_EVERY = 600  # seconds between reports of unreadable rows
 _RECOVERIES = {"drift": "Traffic is like what was taught again.", "silence": "Flows are back."}

@@ -11,9 +11,9 @@ from siftwatch.alerts.rules import Rule
 from siftwatch.errors import SiftwatchError
 from siftwatch.learner.detector import Detector
 from siftwatch.workspace import Workspace
-from siftwatch.workspace.database import now
-from siftwatch.workspace.export import load_exported
-from siftwatch.workspace.suppressions import Suppressions
+from siftwatch.workspace.alerting.export import load_exported
+from siftwatch.workspace.alerting.suppressions import Suppressions
+from siftwatch.workspace.storage.database import now
 
 _REST = 5  # seconds between loads, so that an analyst's sitting is not one version for each answer
 _RETRY = 60  # seconds before a load that failed is tried again: the disk may have been full

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from siftwatch.workspace import Question, Workspace
-from siftwatch.workspace.audit import Audit
-from siftwatch.workspace.dossier import Survey
-from siftwatch.workspace.history import History
+from siftwatch.workspace.auditing.audit import Audit
+from siftwatch.workspace.lookup.dossier import Survey
+from siftwatch.workspace.lookup.history import History
 from siftwatch.workspace.questions import LEASE, Questions
 
 Mode = Literal["questions", "second-looks", "audit"]

@@ -13,10 +13,10 @@ from siftwatch.progress import inert
 from siftwatch.web import charts, wording
 from siftwatch.web.desk import Desk
 from siftwatch.workspace import Workspace
+from siftwatch.workspace.alerting.inbox import Inbox
 from siftwatch.workspace.answers import LONGEST_FAMILY, LONGEST_NOTE, analyst
-from siftwatch.workspace.dossier import Dossiers
-from siftwatch.workspace.history import History
-from siftwatch.workspace.inbox import Inbox
+from siftwatch.workspace.lookup.dossier import Dossiers
+from siftwatch.workspace.lookup.history import History
 
 PAGE_SIZE = 50
 

@@ -11,8 +11,8 @@ from typing import Any, Literal, NamedTuple
 from siftwatch.errors import SiftwatchError
 from siftwatch.labels import ATTACK, BENIGN, UNFAMILIAR, read_label
 from siftwatch.learner.advice import Outcome
-from siftwatch.workspace import journal
-from siftwatch.workspace.database import Database, now
+from siftwatch.workspace.storage import journal
+from siftwatch.workspace.storage.database import Database, now
 
 Kind = Literal["question", "bulk", "alert", "import", "audit"]
 LONGEST_FAMILY = 100

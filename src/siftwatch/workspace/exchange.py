@@ -14,11 +14,11 @@ from siftwatch.errors import SiftwatchError
 from siftwatch.files import JOURNAL, replacing
 from siftwatch.flows import ReadOptions, read_label_file, spreadsheet_safe
 from siftwatch.labels import BENIGN
-from siftwatch.workspace import journal
 from siftwatch.workspace.answers import Answer, AnswerLog
-from siftwatch.workspace.database import Database, Unavailable
-from siftwatch.workspace.kept import KeptFlows
-from siftwatch.workspace.store import ROW, FlowStore, identity_of
+from siftwatch.workspace.storage import journal
+from siftwatch.workspace.storage.database import Database, Unavailable
+from siftwatch.workspace.storage.kept import KeptFlows
+from siftwatch.workspace.storage.store import ROW, FlowStore, identity_of
 
 _EXPORTED = ["uid", "ts", "label", "who", "when", "kind", "note"]
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from siftwatch.errors import SiftwatchError
-from siftwatch.workspace.database import Database, iso, now
+from siftwatch.workspace.storage.database import Database, iso, now
 
 LEASE = timedelta(minutes=15)  # how long a question is kept from other analysts
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from siftwatch.labels import BENIGN
 from siftwatch.learner.advice import Advice, advise
 from siftwatch.learner.methods import WITH_STOPPING_RULE
-from siftwatch.workspace.audit import Audit
-from siftwatch.workspace.estimates import Estimates
-from siftwatch.workspace.watches import WatchReport, reports
+from siftwatch.workspace.alerting.watches import WatchReport, reports
+from siftwatch.workspace.auditing.audit import Audit
+from siftwatch.workspace.auditing.estimates import Estimates
 
 if TYPE_CHECKING:
     from siftwatch.workspace.workspace import Workspace

@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 from siftwatch.features.norms import Norms
 from siftwatch.features.windows import COLUMNS as CONTEXT
 from siftwatch.learner.loop import Learner, Pick
-from siftwatch.workspace import pool as pools
 from siftwatch.workspace.answers import AnswerLog
-from siftwatch.workspace.database import Database
-from siftwatch.workspace.kept import KeptFlows
-from siftwatch.workspace.store import ROW
+from siftwatch.workspace.storage import pool as pools
+from siftwatch.workspace.storage.database import Database
+from siftwatch.workspace.storage.kept import KeptFlows
+from siftwatch.workspace.storage.store import ROW
 
 
 class Training:

@@ -21,11 +21,11 @@ from siftwatch.flows.options import ReadOptions
 from siftwatch.learner.methods import check_method
 from siftwatch.progress import task
 from siftwatch.workspace.answers import Answer, AnswerLog, analyst
-from siftwatch.workspace.audit import Audit, is_audit_question
-from siftwatch.workspace.database import Database
-from siftwatch.workspace.models import ModelStore
+from siftwatch.workspace.auditing.audit import Audit, is_audit_question
 from siftwatch.workspace.questions import Question, Questions
 from siftwatch.workspace.status import Status, status_of
+from siftwatch.workspace.storage.database import Database
+from siftwatch.workspace.storage.models import ModelStore
 
 if TYPE_CHECKING:
     from siftwatch.flows import ReadSummary
@@ -121,7 +121,7 @@ class Workspace:
 
     def prune(self) -> int:
         """Apply the retention setting, as `add` does. Returns the number of flows deleted."""
-        from siftwatch.workspace.retention import prune
+        from siftwatch.workspace.storage.retention import prune
 
         return prune(self)
 
@@ -140,7 +140,7 @@ class Workspace:
         Settings given here take effect, as by `configure`, only if the files are read.
         """
         from siftwatch.flows import Reader
-        from siftwatch.workspace.intake import take_in
+        from siftwatch.workspace.storage.intake import take_in
 
         settings, reader = _settings(method, home, seed), Reader(paths, ReadOptions(**options))
         with self.lock("add"):

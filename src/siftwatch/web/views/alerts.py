@@ -16,7 +16,7 @@ from siftwatch.web.bodies import (
     Text,
 )
 from siftwatch.web.site import PAGE_SIZE, Here
-from siftwatch.workspace.suppressions import Suppression, Suppressions
+from siftwatch.workspace.alerting.suppressions import Suppression, Suppressions
 
 pages, api = APIRouter(), APIRouter()
 State = Literal["open", "confirmed", "dismissed", "suppressed"]

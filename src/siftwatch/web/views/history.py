@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from siftwatch.web.bodies import LARGEST_NUMBER, Answering, Done, Limit, Name, Number, Signed
 from siftwatch.web.site import PAGE_SIZE, Here
-from siftwatch.workspace.history import Entry, Family
+from siftwatch.workspace.lookup.history import Entry, Family
 
 pages, api = APIRouter(), APIRouter()
 Before = Annotated[int | None, Query(ge=0, le=LARGEST_NUMBER)]

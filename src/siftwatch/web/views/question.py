@@ -9,8 +9,8 @@ from siftwatch.web.bodies import Answering, Done, Limit, Number, Offset, Signed
 from siftwatch.web.desk import Mode
 from siftwatch.web.site import PAGE_SIZE, Here
 from siftwatch.workspace import Question
-from siftwatch.workspace.activity import Activity, activity
-from siftwatch.workspace.search import answer_flow
+from siftwatch.workspace.lookup.activity import Activity, activity
+from siftwatch.workspace.lookup.search import answer_flow
 
 pages, api = APIRouter(), APIRouter()
 Tab = Annotated[str | None, Header(alias="Siftwatch-Tab", pattern="^[0-9a-z]{1,32}$")]

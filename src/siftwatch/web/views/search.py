@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from siftwatch.errors import SiftwatchError
 from siftwatch.web.bodies import LARGEST_NUMBER, Answering, Limit, Offset, Text
 from siftwatch.web.site import PAGE_SIZE, Here
-from siftwatch.workspace.search import Filter, answer_matches, find
+from siftwatch.workspace.lookup.search import Filter, answer_matches, find
 
 pages, api = APIRouter(), APIRouter()
 

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 from siftwatch.errors import SiftwatchError
 from siftwatch.labels import BENIGN
 from siftwatch.workspace.answers import Answer
-from siftwatch.workspace.database import iso, now
-from siftwatch.workspace.estimates import Estimates, Stratum, figures, too_thin
+from siftwatch.workspace.auditing.estimates import Estimates, Stratum, figures, too_thin
 from siftwatch.workspace.questions import Question
+from siftwatch.workspace.storage.database import iso, now
 
 if TYPE_CHECKING:
     from siftwatch.workspace.workspace import Workspace
@@ -44,7 +44,7 @@ class Audit:
         They enlarge the latest audit if the detector and the flows are the same. Otherwise a new
         audit begins.
         """
-        from siftwatch.workspace.drawing import draw_sample
+        from siftwatch.workspace.auditing.drawing import draw_sample
 
         if not 1 <= n <= MOST_DRAWN:
             raise SiftwatchError(f"An audit draws from 1 to {MOST_DRAWN:,} flows at a time.")
@@ -69,7 +69,7 @@ class Audit:
         waiting = [draw for draw in self._draws() if draw["action"] is None][:limit]
         if not waiting:
             return []
-        from siftwatch.workspace.store import ROW, FlowStore
+        from siftwatch.workspace.storage.store import ROW, FlowStore
         from siftwatch.workspace.training import describe
 
         norms = self._workspace.model(self._latest()["model"])[1].norms

@@ -7,7 +7,7 @@ from typing import Any
 
 from siftwatch.errors import SiftwatchError
 from siftwatch.workspace.answers import Answer
-from siftwatch.workspace.search import required_label
+from siftwatch.workspace.lookup.search import required_label
 from siftwatch.workspace.workspace import Workspace
 
 

@@ -12,10 +12,10 @@ from siftwatch.features.addresses import NUMBER_COLUMNS
 from siftwatch.features.context import HORIZON, MARK_SOURCES, Context, has_context, marks_of
 from siftwatch.features.home import infer_home
 from siftwatch.flows import feature_columns, is_flows
-from siftwatch.workspace import pool as pools
 from siftwatch.workspace.answers import AnswerLog
-from siftwatch.workspace.database import Database
-from siftwatch.workspace.store import ROW, FlowStore, Part, identity_of, time_span, to_blob
+from siftwatch.workspace.storage import pool as pools
+from siftwatch.workspace.storage.database import Database
+from siftwatch.workspace.storage.store import ROW, FlowStore, Part, identity_of, time_span, to_blob
 
 _PART_FLOWS = 200_000
 

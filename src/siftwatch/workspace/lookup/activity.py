@@ -10,8 +10,8 @@ from siftwatch.errors import SiftwatchError
 from siftwatch.features.addresses import Addresses
 from siftwatch.features.home import MULTICAST
 from siftwatch.flows import is_flows
-from siftwatch.workspace.kept import KeptFlows
-from siftwatch.workspace.store import ROW, FlowStore, Part
+from siftwatch.workspace.storage.kept import KeptFlows
+from siftwatch.workspace.storage.store import ROW, FlowStore, Part
 from siftwatch.workspace.workspace import Workspace
 
 _REACH = timedelta(hours=12)  # on each side of the flow

@@ -18,10 +18,10 @@ from siftwatch.flows import is_flows
 from siftwatch.labels import BENIGN
 from siftwatch.learner.detector import Detector
 from siftwatch.progress import task
-from siftwatch.workspace.database import Database
-from siftwatch.workspace.members import pack_rows, unpack_rows
-from siftwatch.workspace.retention import retained
-from siftwatch.workspace.store import ROW, FlowStore
+from siftwatch.workspace.alerting.members import pack_rows, unpack_rows
+from siftwatch.workspace.storage.database import Database
+from siftwatch.workspace.storage.retention import retained
+from siftwatch.workspace.storage.store import ROW, FlowStore
 
 if TYPE_CHECKING:
     from siftwatch.workspace.workspace import Workspace

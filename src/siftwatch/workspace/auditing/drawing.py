@@ -9,11 +9,11 @@ import polars as pl
 from siftwatch.errors import SiftwatchError
 from siftwatch.flows import is_flows
 from siftwatch.learner.detector import Detector
-from siftwatch.workspace.database import Database
+from siftwatch.workspace.alerting.survey import stored_flows
+from siftwatch.workspace.auditing.strata import draw, stratify
 from siftwatch.workspace.exchange import answers_for
-from siftwatch.workspace.store import ROW, FlowStore
-from siftwatch.workspace.strata import draw, stratify
-from siftwatch.workspace.survey import stored_flows
+from siftwatch.workspace.storage.database import Database
+from siftwatch.workspace.storage.store import ROW, FlowStore
 
 Drawn = tuple[int, int, str, str | None]  # stratum, row, uid and start
 

@@ -16,9 +16,9 @@ from siftwatch.errors import SiftwatchError
 from siftwatch.features.addresses import Addresses
 from siftwatch.flows import is_flows
 from siftwatch.workspace.exchange import answers_for
-from siftwatch.workspace.kept import KeptFlows
 from siftwatch.workspace.questions import Questions
-from siftwatch.workspace.store import ROW, FlowStore
+from siftwatch.workspace.storage.kept import KeptFlows
+from siftwatch.workspace.storage.store import ROW, FlowStore
 from siftwatch.workspace.workspace import Workspace
 
 MOST_ANSWERED = 1_000_000  # flows in one action; other answers wait while it is written

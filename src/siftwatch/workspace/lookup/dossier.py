@@ -15,11 +15,11 @@ from siftwatch.features.norms import Norms, Standout
 from siftwatch.features.windows import COLUMNS as CONTEXT
 from siftwatch.flows import is_flows
 from siftwatch.learner.method import Pool
-from siftwatch.workspace.activity import direction
-from siftwatch.workspace.history import History, Verdict
-from siftwatch.workspace.pool import WEIGHT
-from siftwatch.workspace.search import stored_flow, stored_flows
-from siftwatch.workspace.store import ROW
+from siftwatch.workspace.lookup.activity import direction
+from siftwatch.workspace.lookup.history import History, Verdict
+from siftwatch.workspace.lookup.search import stored_flow, stored_flows
+from siftwatch.workspace.storage.pool import WEIGHT
+from siftwatch.workspace.storage.store import ROW
 from siftwatch.workspace.training import Training
 from siftwatch.workspace.workspace import Workspace
 

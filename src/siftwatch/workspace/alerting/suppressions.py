@@ -12,7 +12,7 @@ from siftwatch.alerts.alert import Alert
 from siftwatch.alerts.rules import Rule
 from siftwatch.errors import SiftwatchError
 from siftwatch.labels import ATTACK, UNFAMILIAR
-from siftwatch.workspace.database import iso, now
+from siftwatch.workspace.storage.database import iso, now
 
 if TYPE_CHECKING:
     from siftwatch.workspace.workspace import Workspace

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from siftwatch.errors import SiftwatchError
 from siftwatch.files import replacing, sweep
 from siftwatch.workspace.answers import AnswerLog
-from siftwatch.workspace.database import Database, now
+from siftwatch.workspace.storage.database import Database, now
 
 if TYPE_CHECKING:
     from siftwatch.learner.detector import Detector

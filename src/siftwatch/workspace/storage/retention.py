@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from siftwatch.workspace import pool as pools
-from siftwatch.workspace.database import Database, iso
-from siftwatch.workspace.kept import KeptFlows
-from siftwatch.workspace.store import ROW, FlowStore, to_blob
+from siftwatch.workspace.storage import pool as pools
+from siftwatch.workspace.storage.database import Database, iso
+from siftwatch.workspace.storage.kept import KeptFlows
+from siftwatch.workspace.storage.store import ROW, FlowStore, to_blob
 
 if TYPE_CHECKING:
     from siftwatch.workspace.workspace import Workspace

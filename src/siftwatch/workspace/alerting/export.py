@@ -17,7 +17,7 @@ from siftwatch.files import replacing
 from siftwatch.flows import FLOW_SCHEMA
 from siftwatch.learner.detector import Detector
 from siftwatch.learner.packing import pack, unpack
-from siftwatch.workspace.models import read_model
+from siftwatch.workspace.storage.models import read_model
 
 _RULES = "rules.json"
 

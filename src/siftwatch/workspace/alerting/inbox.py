@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from siftwatch.alerts.alert import Alert
 from siftwatch.errors import SiftwatchError
 from siftwatch.labels import BENIGN, UNFAMILIAR
-from siftwatch.workspace.database import Damaged, iso
-from siftwatch.workspace.suppressions import Suppressions
+from siftwatch.workspace.alerting.suppressions import Suppressions
+from siftwatch.workspace.storage.database import Damaged, iso
 
 if TYPE_CHECKING:
     from siftwatch.workspace.workspace import Workspace
@@ -54,7 +54,7 @@ class Inbox:
         """
         if not self.stale:
             return False
-        from siftwatch.workspace.survey import survey_untriaged
+        from siftwatch.workspace.alerting.survey import survey_untriaged
 
         with self._workspace.lock("inbox"):
             if (basis := self._basis()) == self._db.derived("inbox"):
@@ -98,7 +98,7 @@ class Inbox:
 
     def rows(self, alert_id: str) -> list[int]:
         """Where a spread of its flows is stored. An alert from `watch` has none."""
-        from siftwatch.workspace.members import spread_rows
+        from siftwatch.workspace.alerting.members import spread_rows
 
         return spread_rows(self._db, alert_id)
 
@@ -119,7 +119,7 @@ class Inbox:
 
         Returns the action; undoing that reopens the alert.
         """
-        from siftwatch.workspace.members import answers_about
+        from siftwatch.workspace.alerting.members import answers_about
 
         log, verdict = self._workspace.log, _VERDICTS.get(verdict, verdict)
         with self._db.writing() as connection:

@@ -13,8 +13,8 @@ import polars as pl
 
 from siftwatch.features.windows import COLUMNS
 from siftwatch.flows import FLOW_SCHEMA
-from siftwatch.workspace.database import Damaged, Database
-from siftwatch.workspace.store import ROW, from_blob, to_blob
+from siftwatch.workspace.storage.database import Damaged, Database
+from siftwatch.workspace.storage.store import ROW, from_blob, to_blob
 
 MOST_CANDIDATES = 5000
 DAILY = 250  # of the uncertain, and as many of the unfamiliar

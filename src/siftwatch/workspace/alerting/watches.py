@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from siftwatch.workspace.database import Database, iso, now
+from siftwatch.workspace.storage.database import Database, iso, now
 
 HEARTBEAT = timedelta(seconds=30)
 

@@ -11,10 +11,11 @@ from siftwatch.alerts.alert import Alert
 from siftwatch.alerts.screening import Screened
 from siftwatch.alerts.suspects import Judged
 from siftwatch.labels import UNFAMILIAR
-from siftwatch.workspace import kept, watches
-from siftwatch.workspace.inbox import Inbox
-from siftwatch.workspace.retention import prune_watched
-from siftwatch.workspace.survey import by_minute
+from siftwatch.workspace.alerting import watches
+from siftwatch.workspace.alerting.inbox import Inbox
+from siftwatch.workspace.alerting.survey import by_minute
+from siftwatch.workspace.storage import kept
+from siftwatch.workspace.storage.retention import prune_watched
 
 if TYPE_CHECKING:
     from siftwatch.workspace.workspace import Workspace

@@ -8,10 +8,10 @@ import polars as pl
 
 from siftwatch.alerts.alert import Alert
 from siftwatch.labels import BENIGN
-from siftwatch.workspace.kept import KeptFlows
-from siftwatch.workspace.store import ROW, FlowStore
-from siftwatch.workspace.suppressions import Suppressions
-from siftwatch.workspace.survey import Survey, among, survey
+from siftwatch.workspace.alerting.suppressions import Suppressions
+from siftwatch.workspace.alerting.survey import Survey, among, survey
+from siftwatch.workspace.storage.kept import KeptFlows
+from siftwatch.workspace.storage.store import ROW, FlowStore
 
 if TYPE_CHECKING:
     from siftwatch.workspace.workspace import Workspace

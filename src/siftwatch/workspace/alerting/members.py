@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from siftwatch.errors import SiftwatchError
 from siftwatch.workspace.answers import Answer
-from siftwatch.workspace.database import Database
 from siftwatch.workspace.exchange import answers_for
-from siftwatch.workspace.kept import KeptFlows, from_json
-from siftwatch.workspace.store import ROW, FlowStore
+from siftwatch.workspace.storage.database import Database
+from siftwatch.workspace.storage.kept import KeptFlows, from_json
+from siftwatch.workspace.storage.store import ROW, FlowStore
 
 MOST_ANSWERED = 100  # of one alert's flows, evenly spread: more would add no weight in training
 

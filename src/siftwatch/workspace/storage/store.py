@@ -18,7 +18,7 @@ import polars as pl
 from siftwatch.errors import SiftwatchError
 from siftwatch.files import replacing, sweep
 from siftwatch.flows import is_flows
-from siftwatch.workspace.database import Damaged, Database, iso
+from siftwatch.workspace.storage.database import Damaged, Database, iso
 
 ROW = "_row"
 

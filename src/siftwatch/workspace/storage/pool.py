@@ -8,8 +8,8 @@ from siftwatch.errors import SiftwatchError
 from siftwatch.features.encoder import Encoder
 from siftwatch.progress import task
 from siftwatch.strategies.summary import summarise
-from siftwatch.workspace.database import Database
-from siftwatch.workspace.store import ROW, FlowStore, from_blob, to_blob
+from siftwatch.workspace.storage.database import Database
+from siftwatch.workspace.storage.store import ROW, FlowStore, from_blob, to_blob
 
 SIZE = 50_000
 WEIGHT = "_weight"

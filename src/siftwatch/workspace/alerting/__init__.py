@@ -1,0 +1,1 @@
+"""Stored alerts, the rules that hide them, and what a watch or a sensor gives and takes."""

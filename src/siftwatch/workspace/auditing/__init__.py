@@ -1,0 +1,1 @@
+"""Measuring a detector from answers about a random sample."""

@@ -1,0 +1,1 @@
+"""Looking things up for the analyst: flows, evidence and earlier answers."""

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import polars as pl
 
 from siftwatch.errors import SiftwatchError
+from siftwatch.features.addresses import with_address_numbers
 from siftwatch.features.encoder import Encoder
+from siftwatch.flows import is_flows
 from siftwatch.progress import task
 from siftwatch.strategies.summary import summarise
 from siftwatch.workspace.storage.database import Database
@@ -24,6 +26,8 @@ def merge(
     if pool.height <= SIZE:
         return pool
     plain = pool.drop(ROW, WEIGHT)
+    if is_flows(plain):
+        plain = with_address_numbers(plain)
     X = Encoder.fit(plain, home=tuple(home or ())).transform(plain)
     rows, weights = summarise(X, pool[WEIGHT].to_numpy(), SIZE, seed=flows[ROW][0])
     return pool[rows].with_columns(pl.Series(WEIGHT, weights)).sort(ROW)

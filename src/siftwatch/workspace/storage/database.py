@@ -144,7 +144,7 @@ class Database:
         if not hasattr(self._local, "connection"):
             connection = sqlite3.connect(
                 f"{self.path.absolute().as_uri()}?mode=rw",
-                _PATIENCE,
+                timeout=_PATIENCE,
                 isolation_level=None,
                 uri=True,
             )

@@ -52,11 +52,9 @@ class Context:
 
 def with_context(flows: pl.DataFrame) -> pl.DataFrame:
     """The flows with context, taken as one whole log unless they carry it already."""
-    return flows if has_context(flows) or not is_flows(flows) else Context().annotate(flows)
-
-
-def has_context(flows: pl.DataFrame) -> bool:
-    return set(COLUMNS) <= set(flows.columns)
+    if set(COLUMNS) <= set(flows.columns) or not is_flows(flows):
+        return flows
+    return Context().annotate(flows)
 
 
 def marks_of(flows: pl.DataFrame) -> pl.DataFrame:

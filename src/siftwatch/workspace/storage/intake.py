@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from siftwatch.errors import SiftwatchError, naming
 from siftwatch.features.addresses import NUMBER_COLUMNS
-from siftwatch.features.context import HORIZON, MARK_SOURCES, Context, has_context, marks_of
+from siftwatch.features.context import HORIZON, MARK_SOURCES, Context, marks_of
 from siftwatch.features.home import infer_home
 from siftwatch.flows import feature_columns, is_flows
 from siftwatch.workspace.answers import AnswerLog
@@ -23,10 +23,7 @@ _PART_FLOWS = 200_000
 def take_in(
     database: Database, batches: Iterable[pl.DataFrame], name: object, who: str | None = None
 ) -> int:
-    """Store the flows that are new and return their number. The caller holds the lock on adding.
-
-    Batches that carry context already, as a live detector's do, keep it.
-    """
+    """Store the flows that are new and return their number. The caller holds the lock on adding."""
     store = FlowStore(database)
     intake = _Intake(database, store)
     try:
@@ -79,9 +76,8 @@ class _Intake:
             return
         if is_flows(flows):
             self._home = self._home or infer_home(flows)
-            if not has_context(flows):
-                self._context = self._context or self._resume_context()
-                flows = self._context.annotate(flows)
+            self._context = self._context or self._resume_context()
+            flows = self._context.annotate(flows)
         rows = np.arange(self._next_row, self._next_row + flows.height)
         self._next_row += flows.height
         flows = flows.with_columns(pl.Series(ROW, rows)).drop(NUMBER_COLUMNS, strict=False)

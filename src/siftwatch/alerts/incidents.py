@@ -15,8 +15,8 @@ from siftwatch.alerts.suspects import Judged
 from siftwatch.features.clock import Clock
 from siftwatch.features.norms import Norms
 from siftwatch.flows import FLOW_SCHEMA, is_flows
+from siftwatch.flows.schema import ISO_TIME
 
-ISO_TIME = "%Y-%m-%dT%H:%M:%S%.6fZ"
 _LISTS = {"sources": "src_ip", "targets": "dst_ip", "ports": "dst_port"}
 
 

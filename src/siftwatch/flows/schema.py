@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import polars as pl
 
 TIME = pl.Datetime("us", "UTC")
+ISO_TIME = "%Y-%m-%dT%H:%M:%S%.6fZ"  # How polars is to write one.
 FLOW_SCHEMA = pl.Schema(
     {
         "uid": pl.String(),

@@ -9,9 +9,8 @@ import polars as pl
 
 from siftwatch.errors import SiftwatchError
 from siftwatch.files import replacing
+from siftwatch.flows.schema import ISO_TIME
 from siftwatch.flows.spreadsheet import spreadsheet_safe
-
-_TIME_FORMAT = "%Y-%m-%dT%H:%M:%S%.6fZ"
 
 
 def write_flows(batches: Iterable[pl.DataFrame], out: Path) -> None:
@@ -42,6 +41,6 @@ def _write(batches: Iterable[pl.DataFrame], file: IO[bytes], parquet: bool) -> N
             return
         for scan in scans:
             text = spreadsheet_safe(scan.collect()).write_csv(
-                include_header=scan is scans[0], datetime_format=_TIME_FORMAT
+                include_header=scan is scans[0], datetime_format=ISO_TIME
             )
             file.write(text.encode())

@@ -13,6 +13,7 @@ import polars as pl
 from siftwatch.errors import SiftwatchError
 from siftwatch.files import JOURNAL, replacing
 from siftwatch.flows import ReadOptions, read_label_file, spreadsheet_safe
+from siftwatch.flows.schema import ISO_TIME
 from siftwatch.labels import BENIGN
 from siftwatch.workspace.answers import Answer, AnswerLog
 from siftwatch.workspace.storage import journal
@@ -64,7 +65,7 @@ def import_labels(database: Database, path: str | PathLike[str], options: ReadOp
 def answers_for(flows: pl.DataFrame, label: pl.Expr) -> list[Answer]:
     """An answer for each of these stored flows."""
     timed = flows.schema.get("ts") == pl.Datetime
-    ts = pl.col("ts").dt.strftime("%Y-%m-%dT%H:%M:%S%.6fZ") if timed else None
+    ts = pl.col("ts").dt.strftime(ISO_TIME) if timed else None
     return [Answer(*values) for values in flows.select(ROW, "uid", ts=ts, label=label).iter_rows()]
 
 

@@ -57,6 +57,25 @@ def test_sizes_come_from_ip_headers_and_a_cut_is_counted(read):
     assert "ends inside a packet (first at" in summary.lines()[1]
 
 
+def test_ipv6_packets_that_were_captured_in_part_count_whole(read):
+    ends = bytes.fromhex(f"20010db8{1:024}20010db8{2:024}")
+    packet = struct.pack("!IHBB32s4H", 6 << 28, 960, 17, 64, ends, 4000, 9, 960, 0)
+    flows, summary = read(pcap(101, [packet.ljust(1000, b"\0")] * 2, snap=96))
+    assert flows.select("src_ip", "src_packets", "src_bytes").rows() == [("2001:db8::1", 2, 2000)]
+    assert not summary.skipped
+
+
+def test_packets_far_out_of_order_are_refused(read):
+    capture = pcap(101, [udp(4000), udp(4001)])
+
+    def first_one_later(seconds):
+        return capture[:24] + struct.pack(">I", 1700000000 + seconds) + capture[28:]
+
+    assert len(read(first_one_later(2))[0]) == 2
+    with pytest.raises(SiftwatchError, match=r"packet 2 is 3,600 seconds older.*reordercap"):
+        read(first_one_later(3600))
+
+
 def test_an_undecodable_link_type_is_named(read):
     with pytest.raises(SiftwatchError, match=r"link type 227 \(CAN\)"):
         read(pcap(227, [bytes(16)]))

@@ -1,8 +1,10 @@
 """The packets of a pcap or pcapng file, checked and written again as one plain pcap.
 
 nfstream passes over damage in silence, and decodes neither Linux cooked v2 nor a mix of link types.
+It also drops IPv6 packets that were captured in part, and moves late packets to the latest time.
 """
 
+import os
 import struct
 from collections.abc import Callable, Iterator
 from typing import IO
@@ -20,6 +22,8 @@ _PCAP = {  # Byte order, and ticks in a second.
 MAGIC = (_PCAPNG, *_PCAP)
 
 _LARGEST_PACKET, _LARGEST_BLOCK = 1 << 18, 1 << 24
+_LATEST = 10 * 10**6  # microseconds out of order; several interfaces stay well within it
+_IPV6 = b"\x86\xdd"
 ETHERNET = 1
 # Link types that are easily made Ethernet: the header's length, and where it names the protocol.
 _SIMPLE_LINKS: dict[int, tuple[int, int | None]] = {113: (16, 14), 276: (20, 0)}
@@ -46,7 +50,7 @@ def link_name(link: int) -> str:
 
 def rewrite(read: Read, out: IO[bytes], ledger: Ledger) -> tuple[int, int]:
     """Returns how many packets were written, and their link type."""
-    count, common = 0, ETHERNET
+    count, common, newest = 0, ETHERNET, 0
     try:
         magic = read(4)
         packets = _pcapng(read) if magic == _PCAPNG else _pcap(read, *_PCAP[magic])
@@ -62,7 +66,12 @@ def rewrite(read: Read, out: IO[bytes], ledger: Ledger) -> tuple[int, int]:
                 raise SiftwatchError(f"{ledger.name} mixes {mix}. Save each interface by itself.")
             if not (0 <= time < 10**6 << 32 and len(data) <= length < 1 << 32):
                 raise _Damaged
-            out.write(struct.pack("<4I", *divmod(time, 10**6), len(data), length) + data)
+            if data and time < (newest := max(newest, time)) - _LATEST:
+                raise SiftwatchError(
+                    f"{ledger.name}: packet {count + 1} is {(newest - time) / 1e6:,.0f} seconds "
+                    "older than one before it. Sort the capture with Wireshark's reordercap."
+                )
+            _write(out, time, data, length)
             count += 1
     except _CutShort:
         ledger.skip("the capture ends inside a packet", 1, count + 1)
@@ -71,11 +80,20 @@ def rewrite(read: Read, out: IO[bytes], ledger: Ledger) -> tuple[int, int]:
     return count, common
 
 
+def _write(out: IO[bytes], time: int, data: bytes, length: int) -> None:
+    whole = len(data) < length <= _LARGEST_PACKET and _IPV6 in data[12:22]  # past any VLAN tags
+    out.write(struct.pack("<4I", *divmod(time, 10**6), length if whole else len(data), length))
+    out.write(data)
+    if whole:  # The rest is a hole in the file, so a false length fills no disk.
+        out.seek(length - len(data) - 1, os.SEEK_CUR)
+        out.write(b"\0")
+
+
 def _as_ethernet(data: bytes, header: int, protocol_at: int | None) -> bytes:
     if protocol_at is not None:
         protocol = data[protocol_at : protocol_at + 2]
     else:
-        protocol = b"\x86\xdd" if b"\x60" <= data[header : header + 1] < b"\x70" else b"\x08\x00"
+        protocol = _IPV6 if b"\x60" <= data[header : header + 1] < b"\x70" else b"\x08\x00"
     return bytes(12) + protocol + data[header:]
 
 

@@ -36,3 +36,12 @@ def test_labels_ids_source_ports_and_the_date_are_not_features():
     )
     encoder = Encoder.fit(flows)
     assert np.array_equal(encoder.transform(flows), encoder.transform(disguised))
+
+
+def test_the_letter_case_of_a_tables_category_changes_nothing():
+    clean = pl.DataFrame({"proto": ["tcp", "tcp", "udp", "udp", "udp", "tcp"]})
+    mixed = pl.DataFrame({"proto": ["tcp", "TCP", "udp", "udp", "Udp", "tcp"]})
+    for taught in (clean, mixed):
+        encoder = Encoder.fit(taught)
+        assert encoder.names == ("proto=tcp", "proto=udp")
+        assert encoder.transform(mixed).tolist() == clean.to_dummies().to_numpy().tolist()

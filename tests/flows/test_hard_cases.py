@@ -102,7 +102,7 @@ def test_zeek_times_in_any_unit_are_one_instant(read):
         ),
         (b"\x0c\xa5\x02\x00" + bytes(60), "nfdump -r"),
         (b"\x7fELF" + bytes(200), "not UTF-8 text"),
-        ("a,b\n1,2\n".encode("utf-16"), "UTF-16"),
+        ("a,b\n1,2\n".encode("utf-16"), "not UTF-8 text"),
     ],
     ids=lambda value: None if len(value) < 30 else "file",
 )

@@ -110,10 +110,11 @@ def test_a_uid_that_is_no_flow_id_is_noticed_and_can_be_ignored(read):
     assert read("uid,n\n7,1\n7,2\n", ignore="uid")[0]["uid"].n_unique() == 2
 
 
-def test_numbers_that_end_up_as_text_bring_a_warning(read, small_blocks):
-    table, summary = read("n,size,late\n" + "1,5 kB,\n" * 900 + "2,6 kB,7\n")
-    assert table.row(-1)[1:] == (2, "6 kB", 7)
-    assert [warning.split()[1] for warning in summary.warnings] == ["size"]
+def test_percentages_are_numbers_and_other_units_are_refused(read):
+    text = "share,size,status\n45.3%,5 kB,200 OK\n100 %,1.5 MB,404 Gone\n"
+    with pytest.raises(SiftwatchError, match=r"column size has units.*--ignore size"):
+        read(text)
+    assert read(text, ignore="size")[0].drop("uid").rows() == [(0.453, "200 OK"), (1, "404 Gone")]
 
 
 def test_feature_columns_of_a_frame_that_a_user_built():
@@ -189,6 +190,9 @@ def test_an_export_is_read_with_its_times_and_without_its_notes(save):
 def test_a_labelled_table_gives_the_ids_that_adding_it_gives(read, save):
     labels, _ = read_label_file(save(TABLE))
     assert labels["uid"].equals(read(TABLE)[0]["uid"])
+    users = "uid,n,label\n7,1,normal\n7,2,scan\n"
+    labels, _ = read_label_file(save(users), ReadOptions(ignore="uid"))
+    assert labels["uid"].equals(read(users, ignore="uid")[0]["uid"])
 
 
 @pytest.mark.parametrize(
@@ -222,7 +226,31 @@ def test_spreadsheet_text_is_inert_and_reads_back(read, notes):
     assert_frame_equal(read(text)[0], frame)
 
 
-def test_columns_that_start_empty_are_numbers_and_cost_no_rows(read, small_blocks):
-    flows, summary = read("size,rate,remark\n" + "1,,\n" * 3000 + "2,0.5,odd\n")
-    assert flows.select("size", "rate", "remark").row(3000) == (2, 0.5, None)
-    assert [warning.split()[1] for warning in summary.warnings] == ["remark"]
+LATE = "size,rate,remark,never\n" + "1,,-,\n" * 3000, "2,0.5,odd,\n"
+
+
+@pytest.mark.parametrize("form", ["one file", "two files", "folder", "parquet"])
+def test_a_column_that_starts_empty_keeps_what_comes_later(form, read, save, small_blocks):
+    first = save(LATE[0], "1.csv")
+    second = first.with_name("2.csv")
+    second.write_text(LATE[0].partition("\n")[0] + "\n" + LATE[1])
+    whole = save("".join(LATE))
+    pl.read_csv(whole, infer_schema=False).write_parquet(parquet := whole.with_name("t"))
+    forms = {"one file": whole, "two files": [first, second], "folder": first.parent}
+    table, summary = read(forms.get(form, parquet))
+    assert table.drop("uid").row(3000) == (2, 0.5, "odd", None)
+    assert not summary.warnings and not summary.skipped
+
+
+def test_late_text_in_a_pipe_is_refused(read, small_blocks, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO("".join(LATE).encode())))
+    with pytest.raises(SiftwatchError, match="remark starts empty, and holds text at line 3002"):
+        read(["-"])
+
+
+def test_a_spreadsheets_day_numbers_are_no_times(read):
+    text = "ts,src_ip,dst_ip,proto,src_packets,dst_packets,src_bytes,dst_bytes\n"
+    row = "{},10.0.0.1,10.0.0.2,udp,1,1,50,50\n".format
+    with pytest.raises(SiftwatchError, match=r"line 2: the time 45401 looks like a spreadsheet's"):
+        read(text + row(45401.354) + row(45401.355))
+    assert len(read(text + row(12.5) + row(45401.355))[0]) == 2  # Seconds since a device started.

@@ -1,5 +1,6 @@
 """Frames to matrices, by an encoding that is fitted on the pool and then frozen."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -71,8 +72,7 @@ class Encoder:
         for name, low, span in zip(self.numbers, self.low, self.span, strict=True):
             self._scale(features[name], low, span, next(columns))
         for name, values in self.categories.items():
-            known = features[name].cast(pl.String).cast(pl.Enum(values), strict=False)
-            codes = known.to_physical().fill_null(len(values)).to_numpy()
+            codes = self._codes(features[name].cast(pl.String), values)
             if self.one_hot:
                 for code in range(len(values)):
                     np.equal(codes, code, out=next(columns))
@@ -94,6 +94,14 @@ class Encoder:
                 f"The detector needs columns that are missing here: {', '.join(missing[:8])}{more}."
             )
         return frame
+
+    def _codes(self, text: pl.Series, values: Sequence[str]) -> NDArray:
+        """Each cell's place among the values, or one past the last."""
+        known = pl.Series(values, dtype=pl.String)
+        if not self.network:  # The readers give a sensor's words one spelling, but not a table's.
+            text, known = text.str.to_lowercase(), known.str.to_lowercase()
+        places = text.cast(pl.Enum(known), strict=False).to_physical()
+        return places.fill_null(len(values)).to_numpy()
 
     def _scale(self, values: pl.Series, low: float, span: float, out: NDArray) -> None:
         try:
@@ -131,5 +139,6 @@ def _ends(column: pl.Series) -> tuple[float, float]:
 
 def _common_values(column: pl.Series) -> tuple[str, ...]:
     counts = column.cast(pl.String).drop_nulls().alias("value").value_counts()
-    common = counts.sort("count", "value", descending=[True, False]).head(MOST_CATEGORIES)
-    return tuple(sorted(common["value"]))
+    ranked = counts.sort("count", "value", descending=[True, False])["value"]
+    common = ranked.filter(ranked.str.to_lowercase().is_first_distinct()).head(MOST_CATEGORIES)
+    return tuple(sorted(common))

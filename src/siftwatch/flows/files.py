@@ -20,10 +20,11 @@ from siftwatch.flows.recognition import recognise_text, with_format, without_mar
 from siftwatch.flows.streams import Stream, reporting
 from siftwatch.flows.summary import Ledger, ReadSummary
 from siftwatch.flows.syntax import meter, packets
-from siftwatch.flows.syntax.kinds import column_kinds
+from siftwatch.flows.syntax.kinds import SAMPLE_ROWS, column_kinds
 from siftwatch.flows.syntax.layout import Layout, WrongKind
-from siftwatch.flows.syntax.lines import LONGEST_LINE, blocks
+from siftwatch.flows.syntax.lines import LONGEST_LINE, blocks, in_portions
 from siftwatch.flows.syntax.parquet import ParquetFile
+from siftwatch.flows.syntax.text import TextRecords
 
 
 class TextFile:
@@ -49,6 +50,14 @@ class TextFile:
         decoder = Decoder(self.layout, self._options, Ledger(self._stream.source.name, summary))
         return decoder.decode_all(blocks(self._head, self._read))
 
+    def cells(self, columns: list[str]) -> Iterator[pl.DataFrame]:
+        """Some columns of a table, as they are written."""
+        text = dict.fromkeys(columns, pl.String)
+        records = TextRecords(self.layout, lambda _: text, self._stream.source.name)
+        for block in blocks(self._head, self._read):
+            for portion in in_portions(block):
+                yield from (rows for _, rows in records.parse(portion)[0])
+
 
 class ColumnFile:
     def __init__(self, stream: Stream, options: ReadOptions) -> None:
@@ -58,7 +67,7 @@ class ColumnFile:
             Layout("parquet", names=self._file.names), self._source.name, options
         )
         if isinstance(FORMATS[self.layout.format], Table):
-            self.layout = replace(self.layout, kinds=column_kinds(self._file.head(2000)))
+            self.layout = replace(self.layout, kinds=column_kinds(self._file.head(SAMPLE_ROWS)))
 
     def flows(self, summary: ReadSummary) -> Iterator[pl.DataFrame]:
         rows = rows_for(self.layout, self._options, Ledger(self._source.name, summary, "row"))
@@ -67,6 +76,9 @@ class ColumnFile:
             yield rows.push(records, self.layout)
         if (flows := rows.finish()) is not None:
             yield flows
+
+    def cells(self, columns: list[str]) -> Iterator[pl.DataFrame]:
+        return self._file.batches(columns)
 
 
 class CaptureFile:

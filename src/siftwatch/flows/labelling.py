@@ -1,11 +1,10 @@
 """Labels as files hold them, to benign, a family or none."""
 
-from dataclasses import replace
 from unicodedata import normalize
 
 import polars as pl
 
-from siftwatch.errors import SiftwatchError
+from siftwatch.errors import SiftwatchError, naming
 from siftwatch.flows.columns import CHOSEN, feature_columns, label_columns, plain_name
 from siftwatch.flows.options import ReadOptions
 from siftwatch.flows.reader import Reader
@@ -43,9 +42,8 @@ def read_labels(
         mapping[written] = meaning
         labels.append(meaning)
     spellings = spellings.with_columns(label=pl.Series(labels, dtype=pl.String))
-    return raw.join(spellings, ["verdict", "detail"], "left", maintain_order="left")[
-        "label"
-    ], mapping
+    rows = raw.join(spellings, ["verdict", "detail"], "left", maintain_order="left")
+    return rows["label"], mapping
 
 
 def require_benign(mapping: Meanings, name: str, benign: str | None = None) -> None:
@@ -63,14 +61,12 @@ def read_label_file(
     options: ReadOptions = ReadOptions(),  # noqa: B008
 ) -> tuple[pl.DataFrame, Meanings]:
     """The labelled rows of a file as `uid`, `ts` if it has times, and `label`; and the mapping."""
-    reader, name = Reader(path, replace(options, ignore=())), str(path)
+    reader, name = Reader(path, options), str(path)
     frames, exported, bare = [], False, False
     mapping: Meanings = {}
     for batch in reader:
-        try:
+        with naming(name):
             labels, meanings = read_labels(batch, benign=options.benign)
-        except SiftwatchError as error:
-            raise SiftwatchError(f"{name}: {error}") from None
         exported = set(batch.columns) >= _EXPORT_COLUMNS
         bare = not feature_columns(batch.schema)[0]
         if not is_flows(batch):

@@ -80,7 +80,7 @@ def partitions(paths: Paths, options: ReadOptions, size_bytes: int) -> list[Part
         source = replace(source, path=source.path.absolute())
         with open_stream(source) as stream:
             file = open_file(stream, options)
-            pattern.fit(file.layout, source.name)
+            pattern.fit(file.layout, source.name, options)
         whole = Part(source, options, pattern, {} if parts else summary.skipped_files)
         plain = isinstance(file, TextFile) and not stream.compressed and b"\n" in stream.head
         parts += (_ranges(whole, file.layout, size_bytes) if plain else None) or [whole]

@@ -67,7 +67,7 @@ def read_source(
     own, done = ReadSummary(files=1), 0.0
     with open_stream(source) as stream:
         file = open_file(stream, options)
-        file.layout = pattern.fit(file.layout, source.name)
+        file.layout = pattern.fit(file.layout, source.name, options)
         for flows in file.flows(own):
             own.count(flows)
             advance(file.progress - done)

@@ -75,12 +75,10 @@ def _refuse_binary(head: bytes, name: str) -> None:
     if head.startswith((b"\x0c\xa5", b"\xa5\x0c")):
         command = f"TZ=UTC nfdump -r {shlex.quote(name)} -o json > flows.json"
         raise WrongKind(name, f"it is nfdump's binary format. Export it with: {command}")
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise WrongKind(name, "it is UTF-16 text. Save it as UTF-8 (in Excel, 'CSV UTF-8').")
     if head[257:262] == b"ustar":
         raise WrongKind(name, "it is a tar archive. Unpack it and give the folder.")
     if head[:1024].count(0) > len(head[:1024]) / 16:
-        raise WrongKind(name, "it is not UTF-8 text, a Parquet file or a packet capture.")
+        raise WrongKind(name, "it is not UTF-8 text (Excel's 'CSV UTF-8'), Parquet or a capture.")
 
 
 def _zeek(head: bytes, name: str, options: ReadOptions) -> Layout:

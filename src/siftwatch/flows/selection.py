@@ -4,13 +4,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
 from siftwatch.flows.columns import LABEL, role
-from siftwatch.flows.files import open_file
+from siftwatch.flows.files import CaptureFile, open_file
 from siftwatch.flows.formats import FORMATS, Table
 from siftwatch.flows.formats.zeek import UNFINISHED_LOGS
 from siftwatch.flows.options import ReadOptions
 from siftwatch.flows.sources import Source
 from siftwatch.flows.streams import open_stream
 from siftwatch.flows.summary import ReadSummary
+from siftwatch.flows.syntax.kinds import kind_of
 from siftwatch.flows.syntax.layout import Layout, WrongKind
 
 _PROSE = (".md", ".rst", ".html", ".htm", ".xml", ".pdf", ".py", ".sh", ".yaml", ".yml", ".toml")
@@ -22,12 +23,10 @@ class Pattern:
 
     name: str = ""
     kinds: dict[str, str] = field(default_factory=dict)
+    ahead: list[Source] = field(default_factory=list)  # Files that may fill an empty column.
 
-    def fit(self, layout: Layout, name: str) -> Layout:
-        """The layout, with a table's column types taken from the first file."""
-        format = FORMATS[layout.format]
-        rename = format.rename if isinstance(format, Table) else str
-        kinds = {rename(column): kind for column, kind in layout.kinds.items()}
+    def check(self, layout: Layout, name: str) -> None:
+        kinds = {_known_as(layout, column): kind for column, kind in layout.kinds.items()}
         if not self.name:
             self.name, self.kinds = name, kinds
         if bool(kinds) != bool(self.kinds):
@@ -36,8 +35,36 @@ class Pattern:
         if odd := sorted(n for n in kinds.keys() ^ self.kinds.keys() if role(n) != LABEL):
             shown = ", ".join(odd[:8])
             raise WrongKind(name, f"its columns differ from those of {self.name} ({shown}).")
-        agreed = {name: self.kinds.get(rename(name), kind) for name, kind in layout.kinds.items()}
+
+    def fit(self, layout: Layout, name: str, options: ReadOptions) -> Layout:
+        """The layout, with a table's column types as they are for all the files."""
+        self.check(layout, name)
+        while self.ahead and self._empty(layout):
+            self._look_into(self.ahead.pop(0), options)
+        self.ahead = []
+        agreed = {n: self.kinds.get(_known_as(layout, n), kind) for n, kind in layout.kinds.items()}
         return replace(layout, kinds=agreed)
+
+    def _look_into(self, source: Source, options: ReadOptions) -> None:
+        """A column that starts empty takes its kind from its first values, however late."""
+        with open_stream(source) as stream:
+            file = open_file(stream, options)
+            self.check(layout := file.layout, source.name)
+            assert not isinstance(file, CaptureFile)
+            for cells in file.cells(self._empty(layout)):
+                for name in self._empty(layout):
+                    self.kinds[_known_as(layout, name)] = kind_of(cells[name], layout.decimal_comma)
+                if not self._empty(layout):
+                    break
+
+    def _empty(self, layout: Layout) -> list[str]:
+        features = (name for name in layout.kinds if not role(name))
+        return [name for name in features if self.kinds.get(_known_as(layout, name)) == "empty"]
+
+
+def _known_as(layout: Layout, column: str) -> str:
+    format = FORMATS[layout.format]
+    return format.rename(column) if isinstance(format, Table) else column
 
 
 def choose(
@@ -60,8 +87,10 @@ def choose(
     pattern = Pattern()
     for source in sorted(layouts, key=lambda s: (bool(layouts[s].kinds), -(s.size or 0))):
         try:
-            pattern.fit(layouts[source], source.name)
+            pattern.check(layouts[source], source.name)
         except WrongKind as error:
             skipped[source] = error.reason
     summary.skipped_files |= {source.name: reason for source, reason in skipped.items()}
-    return [source for source in sources if source not in skipped], pattern
+    chosen = [source for source in sources if source not in skipped]
+    pattern.ahead = [source for source in chosen if source.size]  # A pipe can be read only once.
+    return chosen, pattern

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from siftwatch.errors import SiftwatchError
 from siftwatch.flows.bindings import ESSENTIAL, PORTS, TIMES, Binding
 from siftwatch.flows.formats.declaration import Sensor
 from siftwatch.flows.options import ReadOptions
 from siftwatch.flows.protocols import connection_state, protocol_name
-from siftwatch.flows.schema import FLOW_SCHEMA, VOLUMES
+from siftwatch.flows.schema import FLOW_SCHEMA, LINE, VOLUMES
 from siftwatch.flows.signatures import Signatures
 from siftwatch.flows.summary import Ledger
 from siftwatch.flows.syntax.layout import Layout
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _LARGEST_COUNT = 10**15
 _LONGEST_DURATION = 1e9
+_SPREADSHEET_DAYS = (35_000, 55_000)  # From 1995 to 2050.
 # What a derived id is made of: not the state or the service, which siftwatch may infer.
 _CONTENT = ("ts", "duration", "src_ip", "src_port", "dst_ip", "dst_port", "proto", *VOLUMES)
 
@@ -54,7 +56,7 @@ class SensorRows:
 
     def push(self, records: pl.DataFrame, layout: Layout) -> pl.DataFrame:
         sensor = self._sensor
-        if layout != self._layout:
+        if opening := layout != self._layout:
             self._layout = layout
             self._binding = Binding(sensor, layout, self._options, self._ledger.name)
             self._binding.report(self._ledger.summary)
@@ -62,6 +64,8 @@ class SensorRows:
         if "signature" in sensor.columns:
             rows = self._signatures.attach(rows, sensor.other_events)
         rows = self._typed(self._flow_records(rows), filled)
+        if opening and layout.syntax == "delimited":
+            self._refuse_day_numbers(rows)
         rows = self._completed(sensor.derive(rows), "end" in filled)
         return self._finished(self._pairer.push(rows) if self._pairer else rows)
 
@@ -117,6 +121,15 @@ class SensorRows:
         if local and not self._options.timezone:
             self._ledger.summary.warn("Times have no zone and were read as UTC; see --timezone.")
         return times
+
+    def _refuse_day_numbers(self, rows: pl.DataFrame) -> None:
+        """Read as seconds since 1970, a spreadsheet's whole day would pass in one."""
+        days = rows["ts"].dt.epoch("s")
+        if len(days) and days.is_between(*_SPREADSHEET_DAYS).all():
+            raise SiftwatchError(
+                f"{self._ledger.name}, line {rows[LINE][0]}: the time {days[0]} looks like a "
+                "spreadsheet's count of days. Format that column as 2024-04-19 08:30:00.000."
+            )
 
     def _numbers(self, cells: pl.Series) -> pl.Series:
         name, numbers = cells.name, to_numbers(cells, self._layout.decimal_comma)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from siftwatch.errors import SiftwatchError
+from siftwatch.files import DATABASE
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -50,7 +51,7 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
         if (real := Path(os.path.realpath(path))) not in seen:
             seen.add(real)
             # A workspace holds copies of flows, which `add .` and `detect .` must not meet again.
-            if path.is_dir() and not (path / "workspace.sqlite").exists():
+            if path.is_dir() and not (path / DATABASE).exists():
                 yield from _walk(path, seen)
             elif path.is_file():
                 yield path

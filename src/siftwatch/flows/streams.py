@@ -177,6 +177,6 @@ _OPENERS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": lambda file: gzip.GzipFile(fileobj=file, mode="rb"),
     b"\x28\xb5\x2f\xfd": _Zstd,
     b"\x50\x2a\x4d\x18": _Zstd,  # pzstd starts with a skippable frame.
-    b"BZh9": bz2.BZ2File,
+    b"BZh": bz2.BZ2File,
     b"\xfd7zXZ\x00": lzma.LZMAFile,
 }

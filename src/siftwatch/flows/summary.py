@@ -47,9 +47,7 @@ class ReadSummary:
         if self.absent:
             warnings.append(f"Not recorded by the sensor: {', '.join(self.absent)}.")
         if self.latest and self.latest.year == 1970:
-            warnings.append(
-                "All times fall in 1970: they may be relative, or a spreadsheet's days."
-            )
+            warnings.append("All times fall in 1970: the sensor's clock may not have been set.")
         if self.earliest and self.flows >= 10 and self.two_way < self.flows / 100:
             warnings.append("Almost no flow has a reply: the sensor may see one direction only.")
         return warnings

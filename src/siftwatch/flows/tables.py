@@ -4,6 +4,7 @@ from typing import Any
 
 import polars as pl
 
+from siftwatch.errors import SiftwatchError
 from siftwatch.flows import columns
 from siftwatch.flows.formats.declaration import Table
 from siftwatch.flows.identity import Identities
@@ -25,10 +26,10 @@ class TableRows:
         kinds = {self._names[name]: kind for name, kind in layout.kinds.items()}
         self._labels = [name for name, why in self._roles.items() if why == columns.LABEL]
         features = [name for name in kinds if name not in (*self._roles, *self._ignored)]
-        # A column has one type throughout, and numbers are the likelier content.
-        self._empty_at_first = [name for name in features if kinds[name] == "empty"]
+        # No file has a value in these, though a pipe still may. Numbers are the likelier content.
+        self._empty = [name for name in features if kinds[name] == "empty"]
         numeric = [n for n in kinds if kinds[n] == "number" and n not in self._labels]
-        self._numeric = numeric + self._empty_at_first
+        self._numeric = numeric + self._empty
         self._words = [name for name in kinds if name not in self._numeric]
         summary = ledger.summary
         summary.recognised(table.title, [])
@@ -37,7 +38,10 @@ class TableRows:
         dropped = [n for n in layout.names if n not in layout.kinds and "unnamed_" not in n]
         summary.left_out |= dict.fromkeys(dropped, "a repeat, or neither number nor text")
         for name in (name for name in features if kinds[name] == "measure"):
-            summary.warn(f"Column {name} has units in its cells, so it is read as text.")
+            raise SiftwatchError(
+                f"{ledger.name}: column {name} has units in its cells. Save it as plain numbers "
+                f"of one unit, or pass --ignore {name}."
+            )
 
     def wanted(self, layout: Layout) -> dict[str, Any]:
         """The columns to parse, with the types they should have."""
@@ -82,14 +86,13 @@ class TableRows:
             is_feature = name not in self._roles and name not in self._ignored
             if is_feature and numbers.null_count() > cells.null_count():
                 bad = numbers.is_null() & ~is_blank(cells)
-                if name not in self._empty_at_first:
-                    rows = self._ledger.reject(rows, bad, f"{name} is not a number", name)
-                    numbers = numbers.filter(~bad)
-                elif bad.any():
-                    self._ledger.summary.warn(
-                        f"Column {name} starts empty, so it is read as numbers, without its text. "
-                        "To keep the text, put a row that has some first."
+                if name in self._empty and bad.any():
+                    raise SiftwatchError(
+                        f"{self._ledger.name}: column {name} starts empty, and holds text at "
+                        f"line {rows[LINE].filter(bad)[0]}. Give the table as a file, not a pipe."
                     )
+                rows = self._ledger.reject(rows, bad, f"{name} is not a number", name)
+                numbers = numbers.filter(~bad)
             rows = rows.with_columns(numbers)
         sums = rows.select(pl.col(self._numeric).sum().is_finite())
         if wild := [column.name for column in sums if not column.item()]:

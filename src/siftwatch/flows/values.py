@@ -71,6 +71,8 @@ def _number(text: str) -> float | None:
     try:
         if text.lower() in ("true", "false"):
             return float(text.lower() == "true")
+        if text.endswith("%"):
+            return float(f"{text[:-1].strip()}e-2")
         if text.startswith("0x"):
             return float(int(text, 16))
         return None if "_" in text else float(text)

@@ -44,7 +44,7 @@ def _parse(data: bytes, layout: Layout, types: dict[str, Any]) -> pl.DataFrame:
         separator=layout.separator,
         quote_char=None,
         null_values=layout.nulls or None,
-        encoding="utf8" if data.isascii() else "utf8-lossy",
+        encoding="utf8" if data.isascii() else "utf8-lossy",  # Lossy takes twice as long.
         missing_columns="insert",
     )
     return rows.select(list(types)).collect().slice(int(shield))

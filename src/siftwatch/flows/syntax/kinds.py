@@ -1,4 +1,4 @@
-"""What each column of a table holds, judged once from its first rows."""
+"""What each column of a table holds, judged once from its first values."""
 
 import re
 
@@ -6,6 +6,7 @@ import polars as pl
 
 from siftwatch.flows.values import IPV4, is_blank, to_numbers
 
+SAMPLE_ROWS = 2000
 # A column of numbers may hold a few bad cells. Those rows are skipped; the column stays numeric.
 _MOST = 0.5
 _ADDRESS = rf"{IPV4}|^[0-9a-fA-F]{{0,4}}(:[0-9a-fA-F]{{0,4}}){{3,7}}$|^[0-9a-fA-F]*::[0-9a-fA-F]*$"
@@ -13,7 +14,7 @@ _TIMESTAMP = (
     r"^(\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|(\d\d?[ -][A-Za-z]{3,9}|[A-Za-z]{3,9} \d\d?,?)[ -]\d{4})"
     r"(,?[ T]\d{1,2}:\d\d.*)?$|^\d\d?:\d\d:\d\d(\.\d+)?$"
 )
-_MEASURE = r"^([$€£] ?[\d.,]+|-?[\d.,]+( ?%| [^\d\s]+))$"
+_MEASURE = r"(?i)^([$€£] ?[\d.,]+|-?[\d.,]+ ([kmgt]?i?(b|bit|byte|bp|b/)s?|[kmg]|[mµun]?s(ec)?))$"
 
 
 def column_kinds(sample: pl.DataFrame, decimal_comma: bool = False) -> dict[str, str]:
@@ -26,7 +27,7 @@ def column_kinds(sample: pl.DataFrame, decimal_comma: bool = False) -> dict[str,
         twin = re.sub(r"_\d+$", "", cells.name)
         repeat = twin in kinds and _is_repeat(cells, sample[twin], sample.columns)
         if not (nameless or repeat or cells.dtype.is_nested() or cells.dtype == pl.Binary):
-            kinds[cells.name] = _kind(cells, decimal_comma)
+            kinds[cells.name] = kind_of(cells, decimal_comma)
     return kinds
 
 
@@ -36,7 +37,7 @@ def _is_repeat(cells: pl.Series, twin: pl.Series, names: list[str]) -> bool:
     return numbered and cells.equals(twin)
 
 
-def _kind(cells: pl.Series, decimal_comma: bool) -> str:
+def kind_of(cells: pl.Series, decimal_comma: bool) -> str:
     if cells.name == "uid":
         return "text"
     if cells.dtype in (pl.Datetime, pl.Date, pl.Time):
@@ -46,7 +47,7 @@ def _kind(cells: pl.Series, decimal_comma: bool) -> str:
     text = cells.cast(pl.String).drop_nulls()
     if len(text) and not text.cast(pl.Float64, strict=False).has_nulls():
         return "number"
-    text = text.filter(~is_blank(text))
+    text = text.filter(~is_blank(text)).head(SAMPLE_ROWS)
     if text.is_empty():
         return "empty"
     for kind, pattern in (("address", _ADDRESS), ("timestamp", _TIMESTAMP), ("measure", _MEASURE)):

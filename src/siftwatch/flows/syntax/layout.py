@@ -25,7 +25,7 @@ class WrongKind(SiftwatchError):
 class Layout:
     """Plain data, so that a feed can save it and a cluster can send it."""
 
-    syntax: str  # zeek, delimited, json-lines, json-document, parquet or capture
+    syntax: str  # zeek, delimited, json-lines, json-document or parquet
     format: str = ""
     names: list[str] = field(default_factory=list)  # Plain names; for JSON, keys as written.
     # For a table: the columns to keep, and what `column_kinds` found in each.

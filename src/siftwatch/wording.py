@@ -24,6 +24,19 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
+def spell(value: float, unit: str = "") -> str:
+    """A quantity as a person would write it."""
+    if unit == "share":
+        return f"{value:.0%}"
+    steps = {
+        "bytes": ((1e9, " GB"), (1e6, " MB"), (1e3, " kB"), (1, " B")),
+        "seconds": ((3600, " h"), (60, " min"), (1, " s"), (1e-3, " ms")),
+    }.get(unit, ((1, ""),))
+    size, suffix = next((step for step in steps if abs(value) >= step[0]), steps[-1])
+    scaled = value / size
+    return (f"{scaled:,.0f}" if abs(scaled) >= 100 else f"{scaled:.3g}") + suffix
+
+
 def bracketed(address: str) -> str:
     """An address as it is written before a port."""
     return f"[{address}]" if ":" in address else address

@@ -56,17 +56,26 @@ def test_every_answer_outlives_a_damaged_file(file, harm, small, inputs, tmp_pat
     assert answers(Workspace.open(tmp_path / "new")) == expected
 
 
-def test_the_journal_follows_a_restored_backup_and_a_torn_line(small, tmp_path):
+def test_a_database_that_has_lost_its_latest_answers_is_noticed(small, tmp_path):
+    """As when a workspace is copied without SQLite's write-ahead log."""
+    for question in ("q1", "q2"):
+        small.answer(question, "attack", "latest")
+    copy = shutil.copytree(small.path, tmp_path / "copy", ignore=shutil.ignore_patterns("*-wal"))
+    with pytest.raises(SiftwatchError, match=r"ends at action.*siftwatch labels export"):
+        run("answer", "q3", "benign", "-w", copy)
+    rescued = run("labels", "export", "-", "-w", copy)
+    assert rescued == run("labels", "export", "-", "-w", small.path) and "latest" in rescued
+
+
+def test_the_journal_outlives_a_failed_commit_and_a_torn_line(small, tmp_path):
     small.database.close()
-    shutil.copy(small.database.path, tmp_path / "backup")
-    for question in ("q1", "q2", "q3"):
-        small.answer(question, "attack", "abandoned")
+    shutil.copy(small.database.path, tmp_path / "before")
+    number = small.answer("q1", "attack", "never committed")
     small.database.close()
-    shutil.copy(tmp_path / "backup", small.database.path)
-    rewrite(small.path / "actions.jsonl", lambda content: content + b'[[99,"quest')
-    small.answer("q4", "attack", "worm")
+    shutil.copy(tmp_path / "before", small.database.path)
+    rewrite(small.path / "actions.jsonl", lambda content: content + b'[[%d,"quest' % number)
+    run("answer", "q4", "attack", "--family", "worm", "-w", small.path)
     expected = run("labels", "export", "-", "-w", small.path)
-    small.database.close()
     small.database.path.unlink()
     assert run("labels", "export", "-", "-w", small.path) == expected
 

@@ -145,3 +145,19 @@ def test_detect_drops_just_the_flows_that_rules_name(taught, office, tmp_path):
     assert not (flagged & named).any()
     assert flagged.filter(attack & ~named).all()
     assert "inventory" in done.stderr
+
+
+@pytest.mark.parametrize("pinned", [False, True])
+def test_a_rule_follows_its_family_through_a_rename_and_back(taught, office, pinned):
+    def families():
+        alerts = siftwatch("detect", office.tuesday, "-w", taught.path).stdout.splitlines()
+        return {json.loads(line)["alert"]["metadata"]["family"][0] for line in alerts}
+
+    if pinned:
+        taught.models.pin(taught.model()[0])
+    before = families()
+    Suppressions(taught).add("Our own scanner", family="port scan")
+    renames = [taught.log.rename("port scan", "sweep"), taught.log.rename("flood", "deluge")]
+    assert families() == before - {"port scan", "flood"} | {"deluge"}
+    taught.undo(renames[0])
+    assert [rule.family for rule in Suppressions(taught).active()] == ["port scan"]

@@ -13,7 +13,7 @@ from siftwatch.errors import SiftwatchError
 from siftwatch.workspace.auditing.audit import Audit
 from siftwatch.workspace.lookup import search
 from siftwatch.workspace.lookup.activity import activity
-from siftwatch.workspace.lookup.dossier import Dossiers, Survey, packet_filter
+from siftwatch.workspace.lookup.dossier import Dossiers, Snapshot, packet_filter
 from siftwatch.workspace.lookup.history import History
 from siftwatch.workspace.lookup.search import Filter, answer_flow, answer_matches, find, stored_flow
 from siftwatch.workspace.storage import pool
@@ -32,7 +32,7 @@ def holding(folder, *frames):
 
 def dossiers(workspace):
     with workspace.trained() as training:
-        return Dossiers(workspace, Survey.of(training))
+        return Dossiers(workspace, Snapshot.of(training))
 
 
 @pytest.fixture(scope="module")

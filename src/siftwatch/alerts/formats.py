@@ -25,10 +25,12 @@ class AlertWriter:
 
     def __init__(self, stream: BinaryIO, form: str, header: bool = True) -> None:
         self._stream, self._form = stream, form
-        if form == "csv" and header:
-            stream.write(",".join(to_row(Alert("", ""))).encode() + b"\n")
+        self._header_due = header and form == "csv"
 
     def write(self, alerts: Sequence[Alert]) -> None:
+        if self._header_due:  # not sooner, so that input which cannot be read prints nothing
+            self._stream.write(",".join(to_row(Alert("", ""))).encode() + b"\n")
+            self._header_due = False
         if not alerts:
             return
         records = list(map(_FORMS[self._form], alerts))

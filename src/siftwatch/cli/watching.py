@@ -94,8 +94,10 @@ def _output(form: Form, out: Path | None) -> "Callable[[list[Alert]], None]":
     if form == Form.table:
         return show_notices
     if not out or str(out) == "-":
-        return AlertWriter(sys.stdout.buffer, form).write
-    if out.exists() and not out.is_file():
-        return AlertWriter(out.open("wb"), form).write
-    append_alerts(out, form, [])  # a file that cannot be written should fail now, not at 3 a.m.
-    return partial(append_alerts, out, form)
+        emit = AlertWriter(sys.stdout.buffer, form).write
+    elif out.exists() and not out.is_file():
+        emit = AlertWriter(out.open("wb"), form).write
+    else:
+        emit = partial(append_alerts, out, form)
+    emit([])  # a file that cannot be written should fail now, not at 3 a.m.
+    return emit

@@ -8,7 +8,7 @@ from siftwatch.alerts.alert import SEVERITIES, Alert, Flow
 from siftwatch.alerts.rules import Rule
 from siftwatch.cli.common import show, show_beside, show_json
 from siftwatch.labels import BENIGN
-from siftwatch.wording import bracketed, counted, outcome
+from siftwatch.wording import bracketed, counted, outcome, spell
 from siftwatch.workspace import Question, Status
 from siftwatch.workspace.auditing.estimates import Estimates
 
@@ -118,8 +118,7 @@ def minute(time: str | None) -> str:
 
 
 def _flow_lines(flow: Flow) -> list[str]:
-    from siftwatch.features.norms import spell
-    from siftwatch.web.wording import feature_values, is_flow
+    from siftwatch.flows import feature_values, is_flow
 
     if not is_flow(flow):
         values = [

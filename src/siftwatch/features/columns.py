@@ -19,7 +19,7 @@ _SLOT_BITS = 16
 
 
 @dataclass(frozen=True)
-class Network:
+class NetworkProfile:
     """Long-run facts about one network, frozen with the model.
 
     Destinations are counted in hashed slots, so the tables stay small and hold no addresses.
@@ -35,7 +35,7 @@ class Network:
                 raise ValueError("the network's tables have the wrong size")
 
     @classmethod
-    def fit(cls, flows: pl.DataFrame, home: tuple[str, ...] | None = None) -> "Network":
+    def fit(cls, flows: pl.DataFrame, home: tuple[str, ...] | None = None) -> "NetworkProfile":
         sources = Addresses.of(flows, "src").keys()
 
         def users(slots: NDArray) -> NDArray[np.uint16]:

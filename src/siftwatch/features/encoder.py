@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from siftwatch.errors import SiftwatchError
-from siftwatch.features.columns import SHARES, Network
+from siftwatch.features.columns import SHARES, NetworkProfile
 from siftwatch.features.context import with_context
 from siftwatch.flows import feature_columns, is_flows
 
@@ -21,7 +21,7 @@ _LARGEST = 1e30  # keeps differences of single-precision values finite
 class Encoder:
     """Numbers are scaled so that the pool lies in 0 to 1; text becomes one-hot columns or codes."""
 
-    network: Network | None  # None for a feature table
+    network: NetworkProfile | None  # None for a feature table
     numbers: tuple[str, ...]
     low: NDArray[np.float32]
     span: NDArray[np.float32]
@@ -37,7 +37,7 @@ class Encoder:
         one_hot: bool = True,
         home: tuple[str, ...] | None = None,
     ) -> "Encoder":
-        network = Network.fit(frame, home) if is_flows(frame) else None
+        network = NetworkProfile.fit(frame, home) if is_flows(frame) else None
         if network:
             features = network.describe(with_context(frame))
         else:

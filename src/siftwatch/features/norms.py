@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from siftwatch.wording import spell
+
 # The values of a sensor's flow that mean something to an analyst: (topic, title, unit).
 # Only the strongest value of a topic is shown, so one scan is not described five times.
 _MEANINGS = {
@@ -64,14 +66,17 @@ class Norms:
         return cls(ranges, sensor=columns is None)
 
     def standouts(self, flow: Mapping[str, Any], most: int = 3) -> list[Standout]:
-        """The flow's values that lie furthest outside their ordinary range."""
+        """The flow's values that lie well outside their ordinary range, furthest first."""
         found = []
         for name, (low, typical, high) in self.ranges.items():
             value = flow.get(name)
-            # On a sensor, little activity is no news: every log starts that way.
-            if value is None or not (value > high or (value < low and not self.sensor)):
-                continue
             topic, title, unit = _MEANINGS[name] if self.sensor else (name, name, "")
+            # One ordinary flow in ten lies outside the range, so a little past it is no news.
+            leeway = (high - low) * (0.05 if unit == "share" else 0.5)
+            # Nor, on a sensor, is little activity: every log starts that way.
+            least = -math.inf if self.sensor else low - leeway
+            if value is None or not (value > high + leeway or value < least):
+                continue
             excess = abs(_log(value) - _log(high if value > high else low))
             strength = excess / (_log(high) - _log(low) + (0.1 if unit == "share" else 1))
             found.append((strength, topic, Standout(name, title, unit, value, low, typical, high)))
@@ -79,19 +84,6 @@ class Norms:
         for _, topic, standout in sorted(found, reverse=True):
             strongest.setdefault(topic, standout)
         return list(strongest.values())[:most]
-
-
-def spell(value: float, unit: str = "") -> str:
-    """A quantity as a person would write it."""
-    if unit == "share":
-        return f"{value:.0%}"
-    steps = {
-        "bytes": ((1e9, " GB"), (1e6, " MB"), (1e3, " kB"), (1, " B")),
-        "seconds": ((3600, " h"), (60, " min"), (1, " s"), (1e-3, " ms")),
-    }.get(unit, ((1, ""),))
-    size, suffix = next((step for step in steps if abs(value) >= step[0]), steps[-1])
-    scaled = value / size
-    return (f"{scaled:,.0f}" if abs(scaled) >= 100 else f"{scaled:.3g}") + suffix
 
 
 def _log(value: float) -> float:

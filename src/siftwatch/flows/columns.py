@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from typing import Any
 
 import polars as pl
 
@@ -102,6 +103,12 @@ def feature_columns(schema: Mapping[str, pl.DataType]) -> tuple[list[str], dict[
         elif dtype.is_nested() or dtype in (pl.Binary, pl.Object, pl.Null):
             left_out.setdefault(name, "neither number nor text")
     return [name for name in schema if name not in left_out], left_out
+
+
+def feature_values(row: Mapping[str, Any]) -> dict[str, Any]:
+    """A table's row without ids, which say nothing, and labels, which would answer the question."""
+    left_out = roles(row)
+    return {name: value for name, value in row.items() if name not in left_out}
 
 
 def marked_names(names: Iterable[str], options: ReadOptions) -> dict[str, str]:

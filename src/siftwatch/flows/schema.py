@@ -30,6 +30,11 @@ VOLUMES = ("src_packets", "dst_packets", "src_bytes", "dst_bytes")
 LINE = "#line"
 
 
+def is_flow(row: Mapping[str, object]) -> bool:
+    """Whether one row, as a dict, is a sensor's flow."""
+    return FLOW_SCHEMA.keys() <= row.keys()
+
+
 def is_flows(data: pl.DataFrame | Mapping[str, pl.DataType]) -> bool:
     """Whether a frame or schema holds sensor flows, and not a table with columns of its own."""
     schema = data.schema if isinstance(data, pl.DataFrame) else data

@@ -7,8 +7,9 @@ import polars as pl
 
 from siftwatch.alerts.suspects import Judged
 from siftwatch.features.clock import SECOND, Clock
-from siftwatch.features.norms import Norms, spell
+from siftwatch.features.norms import Norms
 from siftwatch.labels import UNFAMILIAR
+from siftwatch.wording import spell
 
 # Traffic is judged in spells of at least this long and this many flows, so a burst is no drift.
 SPELL = 3600 * SECOND

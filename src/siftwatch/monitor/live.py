@@ -19,7 +19,7 @@ from siftwatch.monitor.batch import Tally, judge_batch
 from siftwatch.monitor.checkpoint import Checkpoint
 from siftwatch.monitor.following import is_pipe
 from siftwatch.monitor.health import Drift, Silence
-from siftwatch.monitor.stream import Stream
+from siftwatch.monitor.stream import LiveLog
 from siftwatch.monitor.supply import Supply, WorkspaceSupply, require_sensor
 from siftwatch.workspace.alerting.recording import Recording
 
@@ -82,13 +82,13 @@ class Watch:
                 self._tend()
             self._finish()
 
-    def _resume(self, from_start: bool) -> Stream:
+    def _resume(self, from_start: bool) -> LiveLog:
         checkpoint = self._checkpoint
         state, trail = checkpoint.load() if checkpoint and not from_start else ({}, None)
         self._incidents = ScreenedIncidents(state.get("incidents"))
         # Alerts that an earlier stop reported as ended, and that have gained no flow since.
         self._reported = set(state.get("reported", ()))
-        stream = Stream(self._path, self._name, self._options, state.get("stream", {}), trail)
+        stream = LiveLog(self._path, self._name, self._options, state.get("stream", {}), trail)
         self._reading = stream.opening()
         self._save()
         where = ", from where it was left" if state else ""

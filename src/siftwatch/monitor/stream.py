@@ -27,7 +27,7 @@ class Reading(NamedTuple):
     summary: ReadSummary  # of all that this process has read
 
 
-class Stream:
+class LiveLog:
     def __init__(
         self,
         path: Path,

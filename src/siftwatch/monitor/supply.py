@@ -81,7 +81,7 @@ class WorkspaceSupply(Supply):
         return Suppressions(self.workspace).active()
 
     def _edition(self) -> object:
-        return self.workspace.models.in_use
+        return self.workspace.models.in_use, self.workspace.log.renames()
 
     def _load(self) -> tuple[int, Detector]:
         return self.workspace.model()

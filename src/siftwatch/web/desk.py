@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from siftwatch.workspace import Question, Workspace
 from siftwatch.workspace.auditing.audit import Audit
-from siftwatch.workspace.lookup.dossier import Survey
+from siftwatch.workspace.lookup.dossier import Snapshot
 from siftwatch.workspace.lookup.history import History
 from siftwatch.workspace.questions import LEASE, Questions
 
@@ -50,11 +50,11 @@ class Desk:
         self._seats: dict[tuple[str, Mode], _Seat] = {}
         self._lock = threading.Lock()
         self._trainer = ThreadPoolExecutor(1, "training")
-        self.survey: Survey | None = None
+        self.snapshot: Snapshot | None = None
         self.warm = False  # until questions have been chosen once, kernels may be compiling
         # The tabs of a server that was killed would keep the best questions from everyone.
         self._questions.release(_ASKER)
-        self._surveying = self._trainer.submit(self._survey)
+        self._renewing = self._trainer.submit(self._take_snapshot)
 
     def current(self, tab: str, mode: Mode, patience: float) -> Question | None:
         """The question to show, or None if none is left. `TimeoutError` while it is on its way."""
@@ -76,13 +76,13 @@ class Desk:
                         raise error
         return question
 
-    def resurvey(self, patience: float | None = None) -> None:
-        """Bring `survey` up to date, but wait no longer than this for it."""
+    def renew_snapshot(self, patience: float | None = None) -> None:
+        """Bring `snapshot` up to date, but wait no longer than this for it."""
         with self._lock:
-            if self._surveying.done():
-                self._surveying = self._trainer.submit(self._survey)
+            if self._renewing.done():
+                self._renewing = self._trainer.submit(self._take_snapshot)
         with suppress(TimeoutError):
-            self._surveying.result(patience)
+            self._renewing.result(patience)
 
     def leave(self, tab: str) -> None:
         """Let others have a tab's questions. If it comes back, it carries on where it was."""
@@ -137,7 +137,7 @@ class Desk:
     def _refill(self, seat: _Seat) -> None:
         since = self._history.last_action
         with self._workspace.trained():
-            survey, questions = self._survey(), self._ask(seat)
+            snapshot, questions = self._take_snapshot(), self._ask(seat)
         with self._lock:
             # The analyst has moved on meanwhile. Nothing like what they saw is worth asking yet.
             recent = list(seat.shown)[-_BATCH - 1 :]
@@ -148,8 +148,8 @@ class Desk:
                 if not shown_since < answered.get(question.row, 0) <= since
             ]
             if seat.mode == "questions":
-                groups = set(map(survey.group, unlearnt))
-                questions = [q for q in questions if survey.group(q.row) not in groups]
+                groups = set(map(snapshot.group, unlearnt))
+                questions = [q for q in questions if snapshot.group(q.row) not in groups]
             seat.waiting = [_Offer(q, since) for q in questions if seat.seen]
             held = [offer.question.row for offer in seat.waiting]
             held += [seat.current.row] if seat.current and seat.seen else []
@@ -163,7 +163,7 @@ class Desk:
             return self._workspace.second_looks(asker=seat.asker)
         return self._workspace.ask(_BATCH, asker=seat.asker)
 
-    def _survey(self) -> Survey:
+    def _take_snapshot(self) -> Snapshot:
         with self._workspace.trained() as training:
-            self.survey = Survey.of(training)
-        return self.survey
+            self.snapshot = Snapshot.of(training)
+        return self.snapshot

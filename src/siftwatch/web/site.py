@@ -56,7 +56,7 @@ class Site:
 
     @property
     def dossiers(self) -> Dossiers:
-        return Dossiers(self.workspace, self.desk.survey)
+        return Dossiers(self.workspace, self.desk.snapshot)
 
     def judging(self) -> bool:
         """Whether the alerts are behind the detector. If so, they catch up in the background."""

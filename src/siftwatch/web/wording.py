@@ -2,22 +2,14 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime
-from functools import lru_cache
 from typing import Any
 
-import polars as pl
-
 from siftwatch.alerts.alert import SEVERITIES, Alert, Flow
-from siftwatch.features.norms import spell
-from siftwatch.flows import FLOW_SCHEMA, feature_columns
-from siftwatch.wording import bracketed, counted, outcome
+from siftwatch.flows import feature_values, is_flow
+from siftwatch.wording import bracketed, counted, outcome, spell
 
 _LONGEST_VALUE = 2000
 _LONGEST_BRIEF = 40
-
-
-def is_flow(flow: Flow) -> bool:
-    return FLOW_SCHEMA.keys() <= flow.keys()
 
 
 def moment(value: datetime | str | None, form: str = "%Y-%m-%d %H:%M:%S") -> str:
@@ -60,16 +52,6 @@ def conditions(alert: Alert) -> dict[str, Any]:
     """The narrowest suppression that hides this alert."""
     lists: dict[str, list] = {"source": alert.sources, "target": alert.targets, "port": alert.ports}
     return {"family": alert.family} | {k: only[0] for k, only in lists.items() if len(only) == 1}
-
-
-def feature_values(row: Flow) -> Flow:
-    """Without ids, which say nothing, and labels, which would answer the question."""
-    return {name: row[name] for name in _feature_names(tuple(row))}
-
-
-@lru_cache(maxsize=8)
-def _feature_names(names: tuple[str, ...]) -> list[str]:
-    return feature_columns(pl.Schema(dict.fromkeys(names, pl.Float64)))[0]
 
 
 FILTERS: dict[str, Callable[..., Any]] = {

@@ -6,6 +6,7 @@ import os
 import random
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
 from siftwatch.errors import SiftwatchError
@@ -59,7 +60,7 @@ class AnswerLog:
         answers: Sequence[journal.Row] = (),
         **detail: Any,
     ) -> int:
-        """Append an action and return its number."""
+        """Append an action and return its number. A transaction holds one at most."""
         if note and len(note) > LONGEST_NOTE:
             raise SiftwatchError(f"A note can have {LONGEST_NOTE} characters at most.")
         with self._db.writing():
@@ -110,6 +111,20 @@ class AnswerLog:
             new = self.family(new, besides=old)
             connection.execute("UPDATE verdicts SET label = ? WHERE label = ?", (new, old))
             return self.act("rename", who, old=old, new=new)
+
+    def renames(self) -> list[tuple[int, str, str]]:
+        """(action, old name, new name) of those that stand, oldest first."""
+        rows = self._db.rows(
+            "SELECT id, detail FROM standing_actions WHERE kind = 'rename' ORDER BY id"
+        )
+        return [(action, *itemgetter("old", "new")(json.loads(detail))) for action, detail in rows]
+
+    def present_name(self, family: str, since: int) -> str:
+        """What a family is called now, if it had this name as of that action."""
+        for action, old, new in self.renames():
+            if action > since and family == old:
+                family = new
+        return family
 
     def undo(self, action: int | None = None, who: str | None = None) -> int:
         """Take back a whole action, by default this analyst's last. Returns its number."""
@@ -222,13 +237,11 @@ class AnswerLog:
                 "GROUP BY row",
                 {"action": action},
             )
-            for rename, detail in self._db.rows(
-                "SELECT id, detail FROM standing_actions WHERE kind = 'rename' ORDER BY id"
-            ):
+            for rename, old, new in self.renames():
                 connection.execute(
                     "UPDATE verdicts SET label = :new "
                     f"WHERE label = :old AND action < :rename AND {touched}",
-                    json.loads(detail) | {"action": action, "rename": rename},
+                    {"action": action, "rename": rename, "old": old, "new": new},
                 )
 
 

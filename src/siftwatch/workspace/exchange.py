@@ -71,7 +71,7 @@ def answers_for(flows: pl.DataFrame, label: pl.Expr) -> list[Answer]:
 
 def export_labels(database: Database, path: str | PathLike[str]) -> int:
     try:
-        database.check_format()
+        database.check_usable()
         database.check_integrity()
         rows = AnswerLog(database).in_force()
     except Unavailable:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from siftwatch.features.norms import Norms
 from siftwatch.features.windows import COLUMNS as CONTEXT
+from siftwatch.flows import is_flow
 from siftwatch.learner.loop import Learner, Pick
 from siftwatch.workspace.answers import AnswerLog
 from siftwatch.workspace.storage import pool as pools
@@ -107,5 +108,10 @@ class Training:
 
 def describe(flow: dict[str, Any], norms: Norms) -> tuple[dict[str, Any], list[str]]:
     """A stored flow's own columns, and what stands out about it."""
-    hidden = {ROW, pools.WEIGHT, *(CONTEXT if norms.sensor else ())}
-    return {k: v for k, v in flow.items() if k not in hidden}, list(map(str, norms.standouts(flow)))
+    return own_columns(flow), list(map(str, norms.standouts(flow)))
+
+
+def own_columns(flow: dict[str, Any]) -> dict[str, Any]:
+    """A stored flow as its source had it."""
+    added = {ROW, pools.WEIGHT, *(CONTEXT if is_flow(flow) else ())}
+    return {name: value for name, value in flow.items() if name not in added}

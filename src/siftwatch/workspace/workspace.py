@@ -70,13 +70,13 @@ class Workspace:
         with workspace.lock("create"):
             if not workspace.database.create(settings) and not exist_ok:
                 raise SiftwatchError(f"{path}: there is a workspace here already.")
-        workspace.database.check_format()
+        workspace.database.check_usable()
         return workspace
 
     @classmethod
     def open(cls, path: Location) -> "Workspace":
         workspace = cls(path)
-        workspace.database.check_format()
+        workspace.database.check_usable()
         return workspace
 
     @classmethod
@@ -111,12 +111,11 @@ class Workspace:
             raise SiftwatchError(f"Retention is from 0 to {_LONGEST_RETENTION:,} days.")
         given = _settings(method, home, seed)
         with self.database.writing():
-            if changes := {k: v for k, v in given.items() if v != self.database.setting(k)}:
+            changes = {k: v for k, v in given.items() if v != self.database.setting(k)}
+            teaches = bool(changes)
+            if changes := changes | ({} if retention is None else {"retention": retention}):
                 self.database.store_settings(changes)
-                self.log.act("settings", **changes)
-            if retention is not None:
-                self.database.store_settings({"retention": retention})
-                self.log.act("settings", teaches=False, retention=retention)
+                self.log.act("settings", teaches=teaches, **changes)
         return self.prune() if retention else 0
 
     def prune(self) -> int:

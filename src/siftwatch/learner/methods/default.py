@@ -11,8 +11,8 @@ from siftwatch.learner.methods.default_model import (
     THRESHOLD,
     Examples,
     ForestModel,
+    answers_forest,
     attack_forest,
-    committee,
     family_forest,
     rarity_forest,
 )
@@ -100,7 +100,7 @@ class Default(Method):
         thinned, told = self._thinned(answers), len(answers.rows)
         rng = np.random.default_rng([self.seed, told])
         # Not the detector's score: its background would hide attacks that look ordinary.
-        chance = committee(self._examples(thinned), rng).predict(X)[0]
+        chance = answers_forest(self._examples(thinned), rng).predict(X)[0]
         doubt = np.minimum(chance, 1 - chance) + LEAST_DOUBT
         distance = self._distance_to(thinned.rows)
         unconfirmed = self._votes(answers).unconfirmed[groups]

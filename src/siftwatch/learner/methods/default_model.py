@@ -83,7 +83,7 @@ def attack_forest(
     return shares(forest, slice(1, 2))
 
 
-def committee(answered: Examples, rng: np.random.Generator, trees: int = 32) -> Forest:
+def answers_forest(answered: Examples, rng: np.random.Generator, trees: int = 32) -> Forest:
     """Trees that give the share of attacks in a leaf, from the answers alone."""
     samples = [np.arange(len(answered))] * trees
     forest = grow(answered.X, answered.classes > 0, answered.weights, samples, rng, tries=8)

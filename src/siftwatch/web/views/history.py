@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from siftwatch.web.bodies import LARGEST_NUMBER, Answering, Done, Limit, Name, Number, Signed
 from siftwatch.web.site import PAGE_SIZE, Here
-from siftwatch.workspace.lookup.history import Entry, Family
+from siftwatch.workspace.lookup.history import Family, HistoryEntry
 
 pages, api = APIRouter(), APIRouter()
 Before = Annotated[int | None, Query(ge=0, le=LARGEST_NUMBER)]
@@ -38,7 +38,7 @@ def history_page(
 @api.get("/actions")
 def actions(
     site: Here, limit: Limit = PAGE_SIZE, before: Before = None, label: str = "", who: str = ""
-) -> list[Entry]:
+) -> list[HistoryEntry]:
     """Who answered what and when, newest first."""
     return site.history.entries(limit, before, label, who)
 

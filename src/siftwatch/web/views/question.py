@@ -45,15 +45,15 @@ def leave(site: Here, tab: Tab = None) -> None:
 
 @pages.get("/flows/{row}")
 def flow_page(request: Request, site: Here, row: Number) -> Response:
-    site.desk.resurvey(_GLANCE)
-    learning = not site.desk.survey
+    site.desk.renew_snapshot(_GLANCE)
+    learning = not site.desk.snapshot
     return site.page(request, "flow.html", dossier=site.dossiers.dossier(row), learning=learning)
 
 
 @pages.get("/flows/{row}/alike")
 def alike_page(request: Request, site: Here, row: Number, offset: Offset = 0) -> Response:
-    site.desk.resurvey(_GLANCE)
-    if not site.desk.survey:
+    site.desk.renew_snapshot(_GLANCE)
+    if not site.desk.snapshot:
         return site.page(request, "learning.html", first=True)
     alike, members = site.dossiers.alike(row, PAGE_SIZE, offset)
     return site.page(request, "alike.html", row=row, alike=alike, members=members, offset=offset)
@@ -85,7 +85,7 @@ def answer(site: Here, question: str, body: Answering) -> Done:
 @api.get("/flows/{row}")
 def dossier(site: Here, row: Number) -> dict[str, Any]:
     """A stored flow, its answer, and the evidence on it."""
-    site.desk.resurvey()
+    site.desk.renew_snapshot()
     found = site.dossiers.dossier(row)
     return vars(found) | {"standouts": [standout._asdict() for standout in found.standouts]}
 
@@ -93,7 +93,7 @@ def dossier(site: Here, row: Number) -> dict[str, Any]:
 @api.get("/flows/{row}/alike")
 def alike(site: Here, row: Number, limit: Limit = PAGE_SIZE, offset: Offset = 0) -> dict[str, Any]:
     """The flows that a question about this one stands for."""
-    site.desk.resurvey()
+    site.desk.renew_snapshot()
     summary, members = site.dossiers.alike(row, limit, offset)
     return {"alike": summary, "flows": members}
 

@@ -20,7 +20,7 @@ _VERDICTS = {"confirm": "attack", "confirmed": "attack", "dismiss": BENIGN, "dis
 
 
 @dataclass
-class Entry(Alert):
+class InboxAlert(Alert):
     """An alert, and where it stands."""
 
     state: str = "open"
@@ -77,7 +77,7 @@ class Inbox:
 
     def alerts(
         self, state: str = "open", limit: int = 100, offset: int = 0, rule: int | None = None
-    ) -> list[Entry]:
+    ) -> list[InboxAlert]:
         """The gravest first, and of those the latest. `rule` keeps to those that it hides."""
         if state not in STATES:
             raise SiftwatchError(f"An alert is {', '.join(STATES[:-1])} or {STATES[-1]}.")
@@ -89,7 +89,7 @@ class Inbox:
         )
         return [entry for alert_id in ids if (entry := self._find(alert_id))]
 
-    def get(self, alert_id: str) -> Entry:
+    def get(self, alert_id: str) -> InboxAlert:
         if entry := self._find(alert_id):
             return entry
         raise SiftwatchError(
@@ -169,7 +169,7 @@ class Inbox:
             connection.executemany("DELETE FROM hidden WHERE alert = ?", ([a.id] for a in alerts))
             self._suppressions.apply(alerts, self._suppressions.active())
 
-    def _find(self, alert_id: str) -> Entry | None:
+    def _find(self, alert_id: str) -> InboxAlert | None:
         for state, watched, model, action, rule, content in self._db.rows(
             "SELECT state, watched, model, action, rule, content "
             "FROM inbox JOIN alerts USING (id) WHERE id = ?",
@@ -177,7 +177,7 @@ class Inbox:
         ):
             standing = {"state": state, "watched": bool(watched), "model": model}
             try:
-                return Entry(**json.loads(content), **standing, action=action, rule=rule)
+                return InboxAlert(**json.loads(content), **standing, action=action, rule=rule)
             except (ValueError, TypeError):
                 raise Damaged.of(self._db.folder, self._db.path, "an alert is damaged") from None
         return None

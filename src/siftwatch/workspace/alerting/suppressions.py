@@ -4,9 +4,9 @@ import ipaddress
 import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from siftwatch.alerts.alert import Alert
 from siftwatch.alerts.rules import Rule
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 MOST_RULES = 1000
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-_FIELDS = [field.name for field in fields(Rule)]
 
 
 @dataclass(frozen=True)
@@ -87,8 +86,7 @@ class Suppressions:
         raise SiftwatchError(f"There is no rule {rule_id}. `siftwatch suppress` lists them.")
 
     def active(self) -> list[Rule]:
-        rows = self._db.rows(f"SELECT {', '.join(_FIELDS)} FROM active_rules ORDER BY id")
-        return [Rule(*row) for row in rows]
+        return list(map(self._rule, self._db.rows("SELECT * FROM active_rules ORDER BY id")))
 
     def rules(self) -> list[Suppression]:
         """Every rule that has not been removed, oldest first, with what it hides."""
@@ -100,7 +98,7 @@ class Suppressions:
             "WHERE removed IS NULL GROUP BY r.id ORDER BY r.id"
         )
         return [
-            Suppression(Rule(*row[: len(_FIELDS)]), row["who"], row["at"], bool(row[-3]), *row[-2:])
+            Suppression(self._rule(row), row["who"], row["at"], bool(row[-3]), *row[-2:])
             for row in rows
         ]
 
@@ -109,6 +107,11 @@ class Suppressions:
         pairs = [(alert.id, rule.id) for alert in alerts for rule in rules if rule.covers(alert)]
         with self._db.writing() as connection:
             connection.executemany("REPLACE INTO hidden VALUES (?, ?)", pairs)
+
+    def _rule(self, row: Any) -> Rule:
+        rule = Rule(*row[: len(fields(Rule))])
+        present = rule.family and self._log.present_name(rule.family, row["action"])
+        return replace(rule, family=present)
 
     def _family(self, name: str | None) -> str | None:
         """A misspelt family would hide nothing, and say nothing."""

@@ -47,7 +47,7 @@ class Survey:
         return pack_rows(self.rows(alert_id))
 
 
-def stored_flows(database: Database, doing: str) -> Iterator[pl.DataFrame]:
+def retained_flows(database: Database, doing: str) -> Iterator[pl.DataFrame]:
     """The added logs, a part at a time, without the answered flows that outlive retention."""
     store, recent = FlowStore(database), retained(database)
     parts = store.parts()
@@ -64,7 +64,7 @@ def survey(
 ) -> Survey:
     """The `settled` rows count as flagged where they are, but join no alert."""
     found, incidents, minutes = Survey(), ScreenedIncidents(), []
-    for flows in stored_flows(database, "Judging the stored flows"):
+    for flows in retained_flows(database, "Judging the stored flows"):
         rows, judged = flows[ROW].to_numpy(), judge(detector, flows.drop(ROW))
         if is_flows(flows):
             minutes.append(by_minute(judged.starts, judged.scores > detector.model.threshold))

@@ -9,7 +9,7 @@ import polars as pl
 from siftwatch.errors import SiftwatchError
 from siftwatch.flows import is_flows
 from siftwatch.learner.detector import Detector
-from siftwatch.workspace.alerting.survey import stored_flows
+from siftwatch.workspace.alerting.survey import retained_flows
 from siftwatch.workspace.auditing.strata import draw, stratify
 from siftwatch.workspace.exchange import answers_for
 from siftwatch.workspace.storage.database import Database
@@ -30,7 +30,7 @@ def draw_sample(
     # A detector does well on the flows that taught it, so those are no test.
     taught = database.column("SELECT DISTINCT row FROM answers WHERE weight > 0")
     row_runs, score_runs = [], []
-    for flows in stored_flows(database, "Scoring the stored flows"):
+    for flows in retained_flows(database, "Scoring the stored flows"):
         recent = pl.col("ts") >= since if since and is_flows(flows) else True
         if (flows := flows.filter(~pl.col(ROW).is_in(taught), recent)).height:
             row_runs.append(flows[ROW].to_numpy())

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from siftwatch.alerts.flow_hash import community_id, protocol_number
 from siftwatch.features.encoder import Encoder
 from siftwatch.features.norms import Norms, Standout
-from siftwatch.features.windows import COLUMNS as CONTEXT
 from siftwatch.flows import is_flows
 from siftwatch.learner.method import Pool
 from siftwatch.workspace.lookup.activity import direction
@@ -20,7 +19,7 @@ from siftwatch.workspace.lookup.history import History, Verdict
 from siftwatch.workspace.lookup.search import stored_flow, stored_flows
 from siftwatch.workspace.storage.pool import WEIGHT
 from siftwatch.workspace.storage.store import ROW
-from siftwatch.workspace.training import Training
+from siftwatch.workspace.training import Training, own_columns
 from siftwatch.workspace.workspace import Workspace
 
 _STANDOUTS = 4
@@ -29,7 +28,7 @@ _WITH_PORTS = {6: "tcp", 17: "udp", 132: "sctp"}
 
 
 @dataclass(frozen=True)
-class Survey:
+class Snapshot:
     """What the learner knew at one moment. Reading it does not wait for the next training."""
 
     candidates: pl.DataFrame
@@ -39,7 +38,7 @@ class Survey:
     answered: NDArray[np.int64]  # places in the pool
 
     @classmethod
-    def of(cls, training: Training) -> "Survey":
+    def of(cls, training: Training) -> "Snapshot":
         learner = training.learner
         norms, answered = learner.detector.norms, learner.answers.rows
         return cls(training.candidates, learner.pool, learner.encoder, norms, answered)
@@ -83,10 +82,10 @@ class Dossier(Listed):
 
 
 class Dossiers:
-    """Without a survey it lists flows from the store, and has no evidence to add."""
+    """Without a snapshot it lists flows from the store, and has no evidence to add."""
 
-    def __init__(self, workspace: Workspace, survey: Survey | None) -> None:
-        self._workspace, self._survey = workspace, survey
+    def __init__(self, workspace: Workspace, snapshot: Snapshot | None) -> None:
+        self._workspace, self._snapshot = workspace, snapshot
 
     def dossier(self, row: int) -> Dossier:
         frame = self.frame(row)
@@ -94,7 +93,7 @@ class Dossiers:
         flow, sensor = frame.row(0, named=True), is_flows(frame)
         return Dossier(
             *(row, listed.flow, listed.verdict),
-            self._survey.norms.standouts(flow, _STANDOUTS) if self._survey else [],
+            self._snapshot.norms.standouts(flow, _STANDOUTS) if self._snapshot else [],
             _sum_up(self._members(frame)),
             self._similar(frame),
             direction(self._workspace, frame) if sensor else None,
@@ -119,36 +118,35 @@ class Dossiers:
         return pooled if pooled.height else stored_flow(self._workspace, row)
 
     def _pooled(self, rows: Sequence[int]) -> pl.DataFrame:
-        if not self._survey:
+        if not self._snapshot:
             return pl.DataFrame(schema={ROW: pl.Int64})
-        candidates = self._survey.candidates
+        candidates = self._snapshot.candidates
         return candidates[np.flatnonzero(np.isin(candidates[ROW].to_numpy(), rows))]
 
     def _listed(self, frame: pl.DataFrame) -> list[Listed]:
         rows = frame[ROW].to_list()
         verdicts = History(self._workspace).verdicts(rows)
-        hidden = {ROW, WEIGHT, *(CONTEXT if is_flows(frame) else ())}
         return [
-            Listed(row, {k: v for k, v in flow.items() if k not in hidden}, verdicts.get(row))
+            Listed(row, own_columns(flow), verdicts.get(row))
             for row, flow in zip(rows, frame.to_dicts(), strict=True)
         ]
 
     def _members(self, frame: pl.DataFrame) -> pl.DataFrame:
-        if self._survey and (group := self._survey.group(frame[ROW][0])) is not None:
-            return self._survey.candidates[np.flatnonzero(self._survey.pool.groups == group)]
+        if self._snapshot and (group := self._snapshot.group(frame[ROW][0])) is not None:
+            return self._snapshot.candidates[np.flatnonzero(self._snapshot.pool.groups == group)]
         return frame.with_columns(pl.lit(1.0).alias(WEIGHT))
 
     def _similar(self, frame: pl.DataFrame) -> list[Listed]:
-        if not (survey := self._survey):
+        if not (snapshot := self._snapshot):
             return []
-        place = survey.candidates[ROW].index_of(frame[ROW][0])
-        point = survey.encoder.transform(frame) if place is None else survey.pool.X[place]
-        others = survey.answered[survey.answered != place]
-        distances = np.square(survey.pool.X[others] - point).sum(axis=1)
+        place = snapshot.candidates[ROW].index_of(frame[ROW][0])
+        point = snapshot.encoder.transform(frame) if place is None else snapshot.pool.X[place]
+        others = snapshot.answered[snapshot.answered != place]
+        distances = np.square(snapshot.pool.X[others] - point).sum(axis=1)
         # One of each group, or a single bulk answer would fill the list.
         ranked = others[np.argsort(distances, kind="stable")]
-        firsts = np.sort(np.unique(survey.pool.groups[ranked], return_index=True)[1])
-        nearest = self._listed(survey.candidates[ranked[firsts[:_SIMILAR]]])
+        firsts = np.sort(np.unique(snapshot.pool.groups[ranked], return_index=True)[1])
+        nearest = self._listed(snapshot.candidates[ranked[firsts[:_SIMILAR]]])
         return [listed for listed in nearest if listed.verdict]
 
 

@@ -24,7 +24,7 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Entry:
+class HistoryEntry:
     """One action that gave answers or renamed a family."""
 
     action: int
@@ -60,7 +60,7 @@ class History:
 
     def entries(
         self, limit: int = 50, before: int | None = None, label: str = "", who: str = ""
-    ) -> list[Entry]:
+    ) -> list[HistoryEntry]:
         """Newest first. With a `label`, only actions that some flow still has it from."""
         with self._db.reading():
             actions = self._db.rows(
@@ -137,14 +137,14 @@ class History:
             answers = [Answer(row, uid, ts, label) for row, uid, ts in flows]
             return self._workspace.log.record("bulk", answers, who, note=note, **detail)
 
-    def _entry(self, action: Any) -> Entry:
+    def _entry(self, action: Any) -> HistoryEntry:
         number = action["id"]
         flows, row = self._db.rows(
             "SELECT count(*), min(row) FROM answers INDEXED BY answers_by_action WHERE action = ?",
             number,
         )[0]
         standing = self._db.value("SELECT count(*) FROM verdicts WHERE action = ?", number)
-        return Entry(
+        return HistoryEntry(
             action=number,
             **{name: action[name] for name in ("kind", "who", "at", "note")},
             detail=json.loads(action["detail"]),

@@ -13,6 +13,7 @@ from typing import Any
 
 from siftwatch.errors import SiftwatchError
 from siftwatch.files import DATABASE, JOURNAL
+from siftwatch.workspace.storage import journal
 
 FORMAT = 1
 _PATIENCE = 120  # seconds to wait for another writer
@@ -62,7 +63,7 @@ class Database:
             self.store_settings(settings)
         return True
 
-    def check_format(self) -> None:
+    def check_usable(self) -> None:
         if not (found := self._format()):
             raise SiftwatchError(
                 f"{self.folder}: no workspace here. Make one with `siftwatch add LOGS`, "
@@ -73,6 +74,11 @@ class Database:
                 f"{self.folder}: this workspace has format {found}, and this siftwatch "
                 f"reads up to {FORMAT}. Upgrade siftwatch to open it."
             )
+        # One that was copied without its write-ahead log, or from a backup, looks sound.
+        begun = journal.last_number(self.folder)
+        if begun > (last := self.value("SELECT max(id) FROM actions") or 0) + 1:
+            cause = f"this database ends at action {last}, and {JOURNAL} goes on to {begun}"
+            raise Damaged.of(self.folder, self.path, cause)
 
     def check_integrity(self) -> None:
         if self.value("PRAGMA integrity_check(1)") != "ok":

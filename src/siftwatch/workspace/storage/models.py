@@ -1,7 +1,7 @@
 """Stored detectors, one file for each version that has been used, and which one is pinned."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -57,7 +57,7 @@ class ModelStore:
                 "`siftwatch model` lists the stored versions."
             )
         try:
-            return unpack(read_model(self.path(version)), str(self.path(version)))
+            detector = unpack(read_model(self.path(version)), str(self.path(version)))
         except SiftwatchError as error:
             way_out = (
                 "`siftwatch model unpin` learns a detector from the answers again"
@@ -65,6 +65,8 @@ class ModelStore:
                 else "use another version (for an audit, begin a new one: `siftwatch audit -n 100`)"
             )
             raise SiftwatchError(f"{error} Restore the file, or else {way_out}.") from None
+        names = tuple(self._log.present_name(name, version) for name in detector.family_names)
+        return replace(detector, family_names=names)
 
     def save(self, version: int, detector: "Detector", answers: int) -> None:
         from siftwatch.learner.packing import pack

@@ -2,11 +2,11 @@
 
 import numpy as np
 import polars as pl
-from answers_trials import DATASETS, SEEDS, dataset
+from answers_trials import DATASETS, SEEDS, rare_split
 from timing import data_folder, print_table
 
 from siftwatch import Learner, read_flows
-from siftwatch.study.protocol import Split, analyst, labelled, measure, review, split
+from siftwatch.study.protocol import Split, analyst, labelled, measure, review
 
 MOST = 400  # answers
 LOSS = 0.05  # of family recall, between the stop and `MOST` answers, that makes a stop too early
@@ -44,7 +44,7 @@ def doubting(sides, seed):
 def main():
     stops, doubts = [], []
     for name in (*DATASETS, "office-day"):
-        sides = [split(dataset(name), s) if name in DATASETS else office_day() for s in SEEDS]
+        sides = [rare_split(name, s) if name in DATASETS else office_day() for s in SEEDS]
         stopped = np.array(list(filter(None, map(stopping, sides, SEEDS)))).reshape(-1, 3)
         when = f"{np.median(stopped[:, 0]):.0f}" if len(stopped) else "-"
         stops.append(

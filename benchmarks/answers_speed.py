@@ -4,12 +4,12 @@ from functools import partial
 
 import numpy as np
 from answers_peers import Peer
-from answers_trials import DATASETS, dataset
+from answers_trials import DATASETS, rare_split
 from sklearn.ensemble import ExtraTreesClassifier
 from timing import print_table, race
 
 from siftwatch import Learner
-from siftwatch.study.protocol import review, split
+from siftwatch.study.protocol import review
 
 
 def taught(pool, answers, *method, **options):
@@ -20,7 +20,7 @@ def taught(pool, answers, *method, **options):
 
 def round_of_ten(rows=1_000_000):
     """The rows are drawn, with replacement, from a KDD 99 pool that has 2% attacks."""
-    pool = split(dataset("KDD 99"), 0).pool
+    pool = rare_split("KDD 99", 0).pool
     pool = pool.take(np.random.default_rng(0).integers(len(pool), size=rows))
     ours, peer = taught(pool, 100), Learner(pool.flows, Peer, strategy="BADGE")
     peer.tell(ours.answers.rows, pool.labels.gather(ours.answers.rows))
@@ -35,7 +35,7 @@ def round_of_ten(rows=1_000_000):
 
 
 def scoring(name, answers):
-    pool, test = split(dataset(name), 0)
+    pool, test = rare_split(name, 0)
     learner = taught(pool, answers)
     model, told = learner.model, learner.answers
     X = learner.encoder.transform(test.flows.sample(1 << 16, with_replacement=True, seed=0))

@@ -15,6 +15,7 @@ DATASETS = {
     "CIC-IDS2017": "cicids2017-improved",
 }
 SEEDS = range(5)
+ATTACK_RATE = 0.02
 
 
 @cache
@@ -22,7 +23,11 @@ def dataset(name):
     return distinct(labelled(read_flows(data_folder() / DATASETS[name])))
 
 
-def trials(name, method, budgets, wrong=0.0, store=None, attack_rate=0.02, **options):
+def rare_split(name, seed):
+    return split(dataset(name), seed, attack_rate=ATTACK_RATE)
+
+
+def trials(name, method, budgets, wrong=0.0, store=None, attack_rate=ATTACK_RATE, **options):
     """One record per dataset, seed and budget. A `store` folder keeps them for the next run."""
     records = []
     for data in DATASETS:

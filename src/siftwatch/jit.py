@@ -1,14 +1,19 @@
-"""How every numba kernel is compiled: once, cached on disk, and free of the GIL."""
+"""How every numba kernel is compiled (once, cached, free of the GIL), and what they share."""
 
 import logging
+import math
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, event
 from numba.extending import intrinsic
+from numpy.typing import DTypeLike, NDArray
+
+_CACHE_LINE = 64
 
 
 def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
@@ -54,3 +59,19 @@ def _prefetch(_: Any, array: Any, index: Any) -> Any:
 
 
 prefetch: Any = intrinsic(_prefetch)
+
+
+@kernel(inline="always")
+def scramble(x: np.uint64) -> np.uint64:
+    """SplitMix64's finaliser. Stored ids and models depend on it, so it must never change."""
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> NDArray[Any]:
+    """Zeros that start on a cache line: a load that straddles two takes twice as long."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return memory[start : start + size].view(dtype).reshape(shape)

@@ -86,7 +86,12 @@ def test_a_later_answer_overrides_and_a_retracted_one_is_forgotten():
 
 @pytest.mark.parametrize(
     ("rows", "labels", "cause"),
-    [([0, 1], [0], "1 labels for 2 rows"), ([400], [0], "0 to 399"), ([0, 1], [1, ""], "neither")],
+    [
+        ([0, 1], [0], "1 labels for 2 rows"),
+        ([400], [0], "0 to 399"),
+        ([0, 1], [1, ""], "neither"),
+        ([0, 1], [1, -1], "0 for benign"),
+    ],
 )
 def test_bad_answers_change_nothing(rows, labels, cause):
     learner = Learner(two_clouds()[0])
@@ -105,3 +110,9 @@ def test_a_damaged_or_newer_model_is_refused():
         archive.writestr("detector.json", '{"format": 99}')
     with pytest.raises(SiftwatchError, match="newer siftwatch"):
         unpack(newer.getvalue(), "my file")
+
+
+def test_the_advice_notices_an_unknown_word_for_benign():
+    learner = Learner(two_clouds()[0])
+    learner.tell(learner.ask(30), ["ok"] * 30)
+    assert "No answer is benign" in learner.advice().reason

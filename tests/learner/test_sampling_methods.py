@@ -61,7 +61,7 @@ def test_many_answers_are_summarised_with_their_weight_and_rare_families(monkeyp
     learner = taught("entropy", range(272))
     assert learner.detector.predict(X[:270]).tolist() == (LABELS[:270] != "benign").tolist()
     _, _, classes, weights = lessons[0]
-    assert np.bincount(classes).tolist() == [19, 19, 2]
+    assert np.bincount(classes).tolist() == [28, 10, 2]  # by the square roots of 240, 30 and 2
     assert np.bincount(classes, weights) == pytest.approx([240, 30, 2])
     assert min(learner.ask(10)) >= 272
 

@@ -3,7 +3,10 @@
 import doctest
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
+from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -115,3 +118,13 @@ def test_the_docstring_example_runs():
     from siftwatch.strategies import strategy
 
     assert doctest.testmod(strategy) == (0, 4)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_a_pipeline_may_pick_a_frames_columns_by_name(frame):
+    by_name = make_column_transformer((StandardScaler(), ["a", "b", "c"]))
+    named, plain = (
+        make_pipeline(first, LogisticRegression()) for first in (by_name, StandardScaler())
+    )
+    picks = strategies.committee(named, frame(dict(zip("abc", X.T, strict=True))), TOLD, Y[TOLD], 5)
+    assert picks.tolist() == strategies.committee(plain, X, TOLD, Y[TOLD], 5).tolist()

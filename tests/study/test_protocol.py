@@ -68,7 +68,7 @@ def test_labels_ids_and_unlabelled_rows_are_left_out():
 def test_no_row_is_on_both_sides(in_order):
     x = np.random.default_rng(0).integers(200, size=3000)
     frame = pl.DataFrame({"id": range(3000), "x": x, "label": (x > 150).astype(int)})
-    pool, test = split(labelled(frame), 0, in_order=in_order, attack_rate=None)
+    pool, test = split(labelled(frame), 0, in_order=in_order)
     assert sorted([*pool.flows["x"], *test.flows["x"]]) == list(range(200))
     assert (test.attacks == (test.flows["x"] > 150).to_numpy()).all()
 
@@ -76,7 +76,7 @@ def test_no_row_is_on_both_sides(in_order):
 def test_in_order_the_earlier_half_teaches():
     times = [f"2024-03-{day:02} 10:00:00" for day in (9, 2, 30, 11)]
     frame = pl.DataFrame({"timestamp": times, "day": [9, 2, 30, 11], "label": [0, 1, 0, 1]})
-    pool, test = split(labelled(in_time_order(frame)), 0, in_order=True, attack_rate=None)
+    pool, test = split(labelled(in_time_order(frame)), 0, in_order=True)
     assert (set(pool.flows["day"]), set(test.flows["day"])) == ({2, 9}, {11, 30})
     with pytest.raises(SiftwatchError, match="timestamp holds 'soon'"):
         in_time_order(frame.with_columns(timestamp=pl.lit("soon")))
@@ -166,3 +166,10 @@ def test_intervals_are_students():
     )
     assert [estimate(v).sign for v in ([1, 1.1], [-1, -1.1], [-1, 2], [5])] == [1, -1, 0, 0]
     assert [f"{estimate(v):.1f}" for v in ([], [2], [1, 1])] == ["–", "2.0", "1.0 ± 0.0"]
+
+
+def test_labels_with_no_word_for_benign_are_refused():
+    frame = pl.DataFrame({"size": [1, 2], "label": ["ok", "scan"]})
+    with pytest.raises(SiftwatchError, match="no label means benign"):
+        labelled(frame)
+    assert labelled(frame, benign="ok").attacks.tolist() == [False, True]

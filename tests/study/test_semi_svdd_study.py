@@ -6,8 +6,9 @@ import pytest
 
 from siftwatch import Learner, SiftwatchError
 from siftwatch.study.kdd import CORRECTED, TEN_PERCENT, read_kdd
+from siftwatch.study.protocol import labelled
 from siftwatch.study.semi_svdd import reproduce
-from siftwatch.study.semi_svdd.classes import TABLE_1, Labelled, class_of
+from siftwatch.study.semi_svdd.classes import TABLE_1, class_of, draw
 from siftwatch.study.semi_svdd.experiment import budgets
 
 FAMILIES = {"normal": 1200, "smurf": 150, "satan": 90, "guess_passwd": 120, "mailbomb": 220}
@@ -62,14 +63,14 @@ def test_a_file_with_too_few_rows_is_named(synthetic_kdd):
 def test_one_percent_of_real_labels_reaches_the_papers_accuracy(shared):
     rng, folder = np.random.default_rng(11), shared / "data"
     train, test = (
-        Labelled.of(read_kdd(name, folder)).draw([getattr(k, part) for k in TABLE_1], rng, name)
+        draw(labelled(read_kdd(name, folder)), [getattr(k, part) for k in TABLE_1], rng, name)
         for name, part in ((TEN_PERCENT, "train"), (CORRECTED, "test"))
     )
     assert budgets(len(train.flows)) == [114, 229, 1601]
-    assert (class_of(test.families) == "code_injection").sum() == 2115
+    assert (class_of(test.labels) == "code_injection").sum() == 2115
     learner = Learner(train.flows, "semi-svdd")
     assert (learner.detector.predict(test.flows) == test.attacks).mean() < 0.85
     for count in (50, 50, 50, 50, 29):
         rows = learner.ask(count)
-        learner.tell(rows, train.families.gather(rows))
+        learner.tell(rows, train.labels.gather(rows))
     assert (learner.detector.predict(test.flows) == test.attacks).mean() > 0.8864

@@ -94,7 +94,7 @@ def test_the_report_pairs_seeds_and_counts_answers_needed(tmp_path):
     ("labels", "message"),
     [
         (["normal"] * 500, "needs attack rows"),
-        (["dos"] * 500, "needs benign rows"),
+        (["dos"] * 499 + ["normal"], "needs benign rows"),
         (["normal"] * 250 + [f"kind {i}" for i in range(250)], "right column"),
     ],
 )

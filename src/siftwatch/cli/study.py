@@ -89,7 +89,8 @@ def simulate(
         found = simulation.simulate(data, plan, executor)
     write_table(found.results, out / "results.csv")
     simulation_report.describe(found, source).write(out / "report.html")
-    show(f"After {found.budgets[-1]:,} answers:")
+    spread = f", as means of {seeds} seeds ± their 95% intervals" if seeds > 1 else ""
+    show(f"After {found.budgets[-1]:,} answers{spread}:")
     show_table(*simulation_report.final_table(found))
     say(*simulation_report.cautions(found), _written(out))
 

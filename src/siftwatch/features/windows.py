@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from siftwatch.features.clock import SECOND
-from siftwatch.jit import kernel, prefetch
+from siftwatch.jit import aligned_zeros, kernel, prefetch
 
 SHORT, LONG = 0, 1
 SPANS = (60 * SECOND, 3600 * SECOND)
@@ -74,12 +74,9 @@ class Windows(NamedTuple):
 
     @classmethod
     def empty(cls) -> "Windows":
-        # A tally is one cache line long, and so should start on one.
-        memory = np.zeros((6 * _RING + 1) * _TALLY.itemsize, np.uint8)
-        start = -memory.ctypes.data % _TALLY.itemsize
         return cls(
             np.zeros(_RING, _FLOW),
-            memory[start : start - _TALLY.itemsize].view(_TALLY),
+            aligned_zeros((6 * _RING,), _TALLY),  # each is one cache line long
             np.zeros(1 << _BUCKET_BITS, np.int32),
             np.zeros(5, np.int64),
             np.uint64(secrets.randbits(64)),

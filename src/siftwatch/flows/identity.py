@@ -12,7 +12,7 @@ from typing import IO
 import numpy as np
 import polars as pl
 
-from siftwatch.jit import kernel
+from siftwatch.jit import kernel, scramble
 
 _RUN = 1 << 20  # Hashes held in memory. Older ones go to disk, so memory stays flat.
 _FILTER_BITS = 1 << 27
@@ -99,20 +99,12 @@ class Identities:
         self._spilled.append(len(run))
 
 
-@kernel(inline="always")
-def _mix(x: np.uint64) -> np.uint64:
-    """SplitMix64's finaliser."""
-    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return x ^ (x >> np.uint64(31))
-
-
 @kernel
 def _add_numbers(hashes: np.ndarray, values: np.ndarray, salt: np.uint64) -> None:
     for i in range(len(values)):
         value = np.float64(values[i] + 0.0)  # Minus zero is zero.
         if value == value:
-            hashes[i] += _mix(value.view(np.uint64) ^ salt)
+            hashes[i] += scramble(value.view(np.uint64) ^ salt)
 
 
 @kernel
@@ -124,7 +116,7 @@ def _add_text(hashes: np.ndarray, text: np.ndarray, lengths: np.ndarray, salt: n
             state = (state ^ np.uint64(text[at])) * np.uint64(0x100000001B3)
             at += np.uint64(1)
         if lengths[i]:
-            hashes[i] += _mix(state)
+            hashes[i] += scramble(state)
 
 
 @kernel
@@ -190,7 +182,7 @@ def _spell(hashes: np.ndarray, ranks: np.ndarray, digits: np.ndarray) -> np.ndar
     """Lines of `F` and 16 hex digits. The letter keeps a spreadsheet from seeing a number."""
     text = np.empty((len(hashes), 18), np.uint8)
     for i in range(len(hashes)):
-        value = _mix(hashes[i] + np.uint64(ranks[i]) * np.uint64(0x9E3779B97F4A7C15))
+        value = scramble(hashes[i] + np.uint64(ranks[i]) * np.uint64(0x9E3779B97F4A7C15))
         text[i, 0], text[i, 17] = 70, 10
         for place in range(16):
             text[i, 1 + place] = digits[(value >> np.uint64(60 - 4 * place)) & np.uint64(15)]

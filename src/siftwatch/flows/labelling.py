@@ -51,8 +51,8 @@ def require_benign(mapping: Meanings, name: str, benign: str | None = None) -> N
     if BENIGN not in mapping.values() and read_label(benign) != BENIGN:
         found = ", ".join(map(repr, list(mapping)[:8]))
         raise SiftwatchError(
-            f"{name}: no label means benign among {found}. Say which does with --benign VALUE, "
-            "or pass --benign benign if every row is an attack."
+            f"{name}: no label means benign among {found}. Say which does with --benign VALUE "
+            "(in Python, benign=). If every row is an attack, that value is benign."
         )
 
 

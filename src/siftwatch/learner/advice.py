@@ -9,6 +9,7 @@ from siftwatch.wording import counted
 
 QUIET_ANSWERS = 50
 FEWEST_ANSWERS = 100  # a rare family often turns up only after a long quiet start
+_FEWEST_TO_WONDER = 20
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Outcome(NamedTuple):
 
 def advise(outcomes: Sequence[Outcome]) -> Advice:
     """Go on while recent answers still bring new families or surprise the detector."""
+    if len(outcomes) >= _FEWEST_TO_WONDER and all(o.label != BENIGN for o in outcomes):
+        return Advice(True, "No answer is benign: any word but benign or normal names an attack.")
     if len(outcomes) < FEWEST_ANSWERS:
         return Advice(
             True,

@@ -11,6 +11,7 @@ from sklearn.utils import check_array, check_random_state, check_scalar
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from siftwatch.models.arguments import read_weights
 from siftwatch.models.network_kernels import Floats
 from siftwatch.models.network_layers import Layers, mean_and_spread
 
@@ -85,7 +86,7 @@ class SigmoidNetwork(ClassifierMixin, BaseEstimator):
             raise ValueError(f"init must be one of {INITS}, not {self.init!r}.")
         rows, labels = validate_data(self, X, y, dtype=PRECISIONS)
         check_classification_targets(labels)
-        weights = _checked_weights(sample_weight, len(rows))
+        weights = read_weights(sample_weight, len(rows))
         self.classes_, codes = np.unique(labels, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("The labels hold one class, and the network needs two or more.")
@@ -149,14 +150,3 @@ def _draw_weights(layers: Layers, init: str, random: np.random.RandomState) -> N
         bound = 4 * np.sqrt(6 / sum(matrix.shape))  # Glorot and Bengio's, for logistic units
         low, high = (0, 1) if init == "paper" else (-bound, bound)
         matrix[:] = random.uniform(low, high, matrix.shape)
-
-
-def _checked_weights(sample_weight: ArrayLike | None, count: int) -> Floats:
-    if sample_weight is None:
-        return np.ones(count)
-    weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
-    if weights.shape != (count,):
-        raise ValueError(f"sample_weight has shape {weights.shape}, but there are {count} rows.")
-    if weights.min() < 0 or not weights.any():
-        raise ValueError("Sample weights must not be negative, nor all be zero.")
-    return weights

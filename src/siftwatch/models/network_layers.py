@@ -5,15 +5,14 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import DTypeLike
 
+from siftwatch.jit import aligned_zeros
 from siftwatch.models.network_kernels import Floats, Sizes, descend, forward, padded
 from siftwatch.progress import task
 
 BLOCK_ROWS = 512
 VECTOR_ROWS = 16
 ROWS_PER_CALL = 50_000_000  # a few seconds, after which Ctrl-C and the progress bar get a turn
-CACHE_LINE = 64
 FURTHEST = 1e15  # from the mean, in deviations: keeps sums and squares finite in single precision
 
 
@@ -122,7 +121,7 @@ class Layers:
         """(block, column, row), in blocks of one length, padded with zeros."""
         count = -(-len(table) // BLOCK_ROWS)
         length = -(-len(table) // (count * VECTOR_ROWS)) * VECTOR_ROWS
-        blocks = _aligned_zeros((count, padded(table.shape[1]), length), self.weights.dtype)
+        blocks = aligned_zeros((count, padded(table.shape[1]), length), self.weights.dtype)
         for index, block in enumerate(blocks):
             part = table[index * length : (index + 1) * length]
             block[: table.shape[1], : len(part)] = part.T
@@ -130,7 +129,7 @@ class Layers:
 
     def _scratch(self, inputs: Floats) -> Floats:
         depth, units, _ = self.weights.shape
-        return _aligned_zeros((depth, units, inputs.shape[2]), self.weights.dtype)
+        return aligned_zeros((depth, units, inputs.shape[2]), self.weights.dtype)
 
 
 def mean_and_spread(X: Floats, weights: Floats) -> tuple[Floats, Floats]:
@@ -155,11 +154,3 @@ def _as_probabilities(outputs: Floats) -> Floats:
 
 def _column_squares(table: Floats) -> Floats:
     return np.einsum("ur,ur->r", table, table)
-
-
-def _aligned_zeros(shape: tuple[int, int, int], dtype: DTypeLike) -> Floats:
-    """Vector loads that straddle cache lines cost double, and NumPy does not align to them."""
-    size = shape[0] * shape[1] * shape[2]
-    spare = np.zeros(size + CACHE_LINE, dtype)
-    start = -spare.ctypes.data % CACHE_LINE // spare.itemsize
-    return spare[start : start + size].reshape(shape)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
 from siftwatch.errors import SiftwatchError
@@ -22,7 +23,7 @@ class Query:
     """One round of choosing. Probabilities are (rows of X, classes), with the classes sorted."""
 
     classifier: Any
-    X: NDArray[Any]
+    X: Any  # an array, or a frame if the caller gave one
     rows: Rows  # the labelled rows, oldest first
     labels: NDArray[Any]
     weights: Floats | None
@@ -77,7 +78,7 @@ class Query:
         model.set_params(**{name: int(self.random.integers(2**31)) for name in seeds})
         step = f"{model.steps[-1][0]}__" if isinstance(model, Pipeline) else ""
         options = {} if weights is None else {f"{step}sample_weight": weights}
-        return model.fit(self.X[rows], labels, **options)
+        return model.fit(_safe_indexing(self.X, rows), labels, **options)
 
 
 class Strategy:
@@ -88,7 +89,7 @@ class Strategy:
     classifier
         A scikit-learn classifier with probabilities. If it is fitted, it is taken to be the model
         of the labelled rows; if not, a copy is fitted. Committees are made of copies.
-    X : (rows, features)
+    X : array or frame of (rows, features)
         The whole pool. Labelled rows stay in place, so row numbers never change.
     rows, labels
         The labelled rows, oldest first, and their classes. Until there are two classes no
@@ -137,9 +138,10 @@ class Strategy:
         allowed: ArrayLike | None = None,
     ) -> tuple[Rows, Floats]:
         """The chosen rows, and the utility of every row of `X`."""
-        pool, told, classes = np.asarray(X), np.asarray(rows), np.asarray(labels)
-        if pool.ndim != 2:
-            raise SiftwatchError(f"X must have two dimensions, not {pool.ndim}.")
+        pool: Any = X if hasattr(X, "columns") else np.asarray(X)
+        told, classes = np.asarray(rows), np.asarray(labels)
+        if len(pool.shape) != 2:
+            raise SiftwatchError(f"X must have two dimensions, not {len(pool.shape)}.")
         if told.size and (told.dtype.kind not in "iu" or told.min() < 0 or told.max() >= len(pool)):
             raise SiftwatchError(f"Rows must be whole numbers from 0 to {len(pool) - 1}.")
         if told.ndim != 1 or told.shape != classes.shape:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from siftwatch.errors import SiftwatchError
 from siftwatch.features.context import with_context
 from siftwatch.features.windows import COLUMNS as CONTEXT
-from siftwatch.flows import FLOW_SCHEMA, feature_columns, is_flows, read_labels
+from siftwatch.flows import FLOW_SCHEMA, feature_columns, is_flows, read_labels, require_benign
 from siftwatch.flows.columns import TIME, plain_name
 from siftwatch.flows.values import to_times
 from siftwatch.labels import ATTACK, BENIGN
@@ -97,7 +97,11 @@ def labelled(
     A log's context is computed first, on every row: each flow has seen the traffic before it,
     whichever side of a split it lands on.
     """
-    labels = label if isinstance(label, pl.Series) else read_labels(frame, label, benign)[0]
+    if isinstance(label, pl.Series):
+        labels = label
+    else:
+        labels, mapping = read_labels(frame, label, benign)
+        require_benign(mapping, "These rows", benign)
     if is_flows(frame):
         flows = with_context(frame).select(*FLOW_SCHEMA, *CONTEXT)
     else:
@@ -121,7 +125,7 @@ def split(
     seed: int,
     *,
     in_order: bool = False,
-    attack_rate: float | None = 0.02,
+    attack_rate: float | None = None,
     most_rows: int = MOST_ROWS,
 ) -> Split:
     """A pool and a test set, from two halves that share no row, even as a duplicate.

@@ -11,7 +11,7 @@ from siftwatch import strategies
 from siftwatch.learner.method import Answers, Matrix, Method, Model, Picks, Pool, Rows
 from siftwatch.models.network_kernels import Floats
 from siftwatch.models.network_layers import Layers, mean_and_spread
-from siftwatch.strategies.summary import summarise
+from siftwatch.strategies.summary import summarise_classes
 
 if TYPE_CHECKING:
     from siftwatch.models.network import SigmoidNetwork
@@ -96,18 +96,10 @@ class Sampling(Method):
         classes = answers.classes if self.by_family else answers.attacks.astype(np.int64)
         if len(classes) <= MOST_TAUGHT:
             return Answers(answers.rows, classes, answers.weights)
-        weights = np.zeros(len(classes))
-        present, sizes = np.unique(classes, return_counts=True)
-        places = MOST_TAUGHT
-        for turn, smallest in enumerate(np.argsort(sizes)):  # unused places pass to larger classes
-            members = np.flatnonzero(classes == present[smallest])
-            share = max(places // (len(present) - turn), 1)
-            X = self.pool.X[answers.rows[members]]
-            kept, carried = summarise(X, answers.weights[members], share, self.seed)
-            weights[members[kept]] = carried
-            places -= len(kept)
-        kept = np.flatnonzero(weights)
-        return Answers(answers.rows[kept], classes[kept], weights[kept])
+        X = self.pool.X[answers.rows]
+        kept, weights = summarise_classes(X, classes, answers.weights, MOST_TAUGHT, self.seed)
+        order = np.argsort(kept)
+        return Answers(answers.rows[kept[order]], classes[kept[order]], weights[order])
 
 
 def _holds_both(answers: Answers) -> bool:

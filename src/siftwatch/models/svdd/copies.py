@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from siftwatch.jit import kernel
+from siftwatch.jit import kernel, scramble
 from siftwatch.models.svdd.cores import share
 from siftwatch.models.svdd.gaussian import Floats, Indices
 
@@ -54,9 +54,5 @@ def _fingerprint(X: NDArray[np.floating], prints: Prints, start: int, stop: int)
         total = np.uint64(0)
         for column in range(X.shape[1]):
             bits = np.float64(np.float64(X[row, column]) + 0.0).view(np.uint64)  # −0 becomes 0
-            bits += np.uint64(column + 1) * np.uint64(0x9E3779B97F4A7C15)
-            # The finaliser of SplitMix64.
-            bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-            bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-            total += bits ^ (bits >> np.uint64(31))
+            total += scramble(bits + np.uint64(column + 1) * np.uint64(0x9E3779B97F4A7C15))
         prints[row] = total

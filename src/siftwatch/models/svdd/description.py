@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags, check_array, check_scalar
+from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from siftwatch.errors import SiftwatchError
+from siftwatch.models.arguments import read_weights
 from siftwatch.models.svdd.copies import Copies, Prints, fingerprints, locate, totals
 from siftwatch.models.svdd.dual import ATTACK, NORMAL, UNLABELLED
 from siftwatch.models.svdd.gaussian import Floats, Indices, Points
@@ -49,7 +50,7 @@ class Description(OutlierMixin, BaseEstimator):
         check_scalar(self.max_iter, "max_iter", Integral, min_val=-1)
         costs, k = self._costs(), self._neighbours()
         X = self._read(X, reset=True)
-        weight, marks = _read_weights(sample_weight, len(X)), self._marks(y, len(X))
+        weight, marks = read_weights(sample_weight, len(X)), self._marks(y, len(X))
         gamma = self._width(X)
 
         rows = np.flatnonzero(weight)
@@ -179,19 +180,3 @@ class Description(OutlierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
-
-
-def read_column(values: Any, name: str, count: int) -> Floats:
-    column = check_array(values, ensure_2d=False, dtype=np.float64, input_name=name)
-    if column.shape != (count,):
-        raise SiftwatchError(f"{name} has shape {column.shape}, but X has {count} rows.")
-    return column
-
-
-def _read_weights(sample_weight: Any, count: int) -> Floats:
-    if sample_weight is None:
-        return np.ones(count)
-    weight = read_column(sample_weight, "sample_weight", count)
-    if weight.min() < 0 or not weight.any():
-        raise SiftwatchError("Sample weights must not be negative, nor all zero.")
-    return weight

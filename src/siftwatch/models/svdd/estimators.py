@@ -10,8 +10,9 @@ from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from siftwatch.errors import SiftwatchError
+from siftwatch.models.arguments import read_column
 from siftwatch.models.svdd.copies import Prints, fingerprints, locate
-from siftwatch.models.svdd.description import Description, read_column
+from siftwatch.models.svdd.description import Description
 from siftwatch.models.svdd.gaussian import Floats
 from siftwatch.models.svdd.solver import Solution
 from siftwatch.models.svdd.training import Costs

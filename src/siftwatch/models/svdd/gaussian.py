@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from siftwatch.jit import kernel
+from siftwatch.jit import aligned_zeros, kernel
 from siftwatch.models.svdd.cores import share
 from siftwatch.models.svdd.lanes import WIDTH, add_to_exponent, larger, load, spread, store
 
@@ -40,7 +40,7 @@ class Space(NamedTuple):
 
     def place(self, X: NDArray[np.floating], rows: Indices | None = None) -> "Points":
         rows = np.arange(len(X)) if rows is None else rows
-        tiles = _aligned((-(-len(rows) // WIDTH), X.shape[1] + 1, WIDTH))
+        tiles = aligned_zeros((-(-len(rows) // WIDTH), X.shape[1] + 1, WIDTH))
         share(lambda a, b: _place(X, rows, *self, tiles, a, b), len(tiles), tiles.size * 4)
         return Points(tiles, len(rows))
 
@@ -49,7 +49,7 @@ class Space(NamedTuple):
         sums = np.empty(-(-len(X) // WIDTH) * WIDTH)
 
         def work(start: int, stop: int) -> None:
-            tiles = _aligned((_BLOCK, X.shape[1] + 1, WIDTH))
+            tiles = aligned_zeros((_BLOCK, X.shape[1] + 1, WIDTH))
             for first in range(start, stop, _BLOCK):
                 count = min(_BLOCK, stop - first)
                 rows = np.arange(first * WIDTH, min((first + count) * WIDTH, len(X)))
@@ -80,7 +80,7 @@ class Points(NamedTuple):
         return self.tiles[:, -1].ravel()[: self.size]
 
     def take(self, rows: Indices) -> "Points":
-        tiles = _aligned((-(-len(rows) // WIDTH), *self.tiles.shape[1:]))
+        tiles = aligned_zeros((-(-len(rows) // WIDTH), *self.tiles.shape[1:]))
         _take(self.tiles, rows, tiles)
         return Points(tiles, len(rows))
 
@@ -99,17 +99,9 @@ class Points(NamedTuple):
 
     def gram(self) -> Floats:
         """The kernel of each pair, for a few points. Lines are padded to whole tiles."""
-        matrix = _aligned((self.size, len(self.tiles) * WIDTH))
+        matrix = aligned_zeros((self.size, len(self.tiles) * WIDTH))
         _fill_gram(self.tiles, self.centres(), matrix)
         return matrix
-
-
-def _aligned(shape: tuple[int, ...]) -> Floats:
-    """Zeros that start on a cache line: a load that straddles two takes twice as long."""
-    size = math.prod(shape)
-    memory = np.zeros(size + 8)
-    skip = -memory.ctypes.data % 64 // 8
-    return memory[skip : skip + size].reshape(shape)
 
 
 @kernel(inline="always")

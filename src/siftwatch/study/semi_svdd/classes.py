@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from siftwatch.errors import SiftwatchError
-from siftwatch.flows import read_labels
 from siftwatch.labels import BENIGN
+from siftwatch.study.protocol import Labelled
 
 
 class PaperClass(NamedTuple):
@@ -36,29 +36,15 @@ def class_of(families: pl.Series) -> pl.Series:
     return families.replace_strict(listed, default="code_injection").alias("class")
 
 
-class Labelled(NamedTuple):
-    flows: pl.DataFrame
-    families: pl.Series
-
-    @classmethod
-    def of(cls, flows: pl.DataFrame) -> "Labelled":
-        families = read_labels(flows)[0].alias("family")
-        return cls(flows.filter(families.is_not_null()), families.drop_nulls())
-
-    @property
-    def attacks(self) -> np.ndarray:
-        return (self.families != BENIGN).to_numpy()
-
-    def draw(self, counts: list[int], random: np.random.Generator, file: str) -> "Labelled":
-        """So many rows of each class, without replacement. Duplicates stay."""
-        classes, drawn = class_of(self.families), []
-        for kind, count in zip(TABLE_1, counts, strict=True):
-            rows = (classes == kind.name).arg_true().to_numpy()
-            if len(rows) < count:
-                raise SiftwatchError(
-                    f"{file}: the experiment needs {count:,} rows of {kind.meaning}, and the file "
-                    f"has {len(rows):,}. Is it the whole file?"
-                )
-            drawn.append(random.choice(rows, count, replace=False))
-        rows = random.permutation(np.concatenate(drawn))
-        return Labelled(self.flows[rows], self.families.gather(rows))
+def draw(data: Labelled, counts: list[int], random: np.random.Generator, file: str) -> Labelled:
+    """So many rows of each class, without replacement. Duplicates stay."""
+    classes, drawn = class_of(data.labels), []
+    for kind, count in zip(TABLE_1, counts, strict=True):
+        rows = (classes == kind.name).arg_true().to_numpy()
+        if len(rows) < count:
+            raise SiftwatchError(
+                f"{file}: the experiment needs {count:,} rows of {kind.meaning}, and the file "
+                f"has {len(rows):,}. Is it the whole file?"
+            )
+        drawn.append(random.choice(rows, count, replace=False))
+    return data.take(random.permutation(np.concatenate(drawn)))

@@ -11,7 +11,7 @@ from sklearn.svm import OneClassSVM
 from siftwatch.learner import Learner
 from siftwatch.learner.methods.semi_svdd import ROUND
 from siftwatch.models import SVDD, DensityWeightedSVDD
-from siftwatch.study.semi_svdd.classes import Labelled
+from siftwatch.study.protocol import Labelled
 
 GAMMA = 1 / 1.25
 NU, UNSUPERVISED_NU, RANDOM_NU = 0.1, 0.15, 0.05
@@ -42,7 +42,7 @@ def checkpoints(rows: int) -> list[int]:
 
 
 def run_trials(train: Labelled, test: Labelled, seed: int) -> Iterator[Trial]:
-    size, truth = len(train.families), train.attacks.astype(int)
+    size, truth = len(train), train.attacks.astype(int)
     learner = Learner(train.flows, ACTIVE, seed, nu=NU, gamma=GAMMA)
     X, unseen = learner.pool.X, learner.encoder.transform(test.flows)
 
@@ -95,7 +95,7 @@ def measure(trial: Trial, test: Labelled, seed: int) -> tuple[dict[str, Any], pl
         "rule_says_stop": trial.rule_says_stop,
     }
     families = (
-        pl.DataFrame({"family": test.families, "flagged": flagged})
+        pl.DataFrame({"family": test.labels, "flagged": flagged})
         .group_by("family")
         .agg(rows=pl.len(), flagged=pl.col("flagged").sum())
         .sort("family")

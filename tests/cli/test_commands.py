@@ -1,5 +1,6 @@
 import gzip
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -7,10 +8,10 @@ import time
 
 import polars as pl
 import pytest
-from traffic import siftwatch, teach
+from traffic import make_flows, siftwatch, teach
 
 from siftwatch import Workspace, read_flows
-from siftwatch.flows import read_labels
+from siftwatch.flows import read_labels, write_flows
 
 
 def test_the_demo_runs_twice_and_spares_other_work(tmp_path):
@@ -79,7 +80,7 @@ def test_a_question_does_not_show_a_rows_label(tmp_path):
 
 @pytest.mark.parametrize(
     "outputs",
-    [["--out", "x.log"], ["--scores", "s.csv"], ["--out=s.parquet", "--scores=s.parquet"]],
+    [["--out", "x.log"], ["--scores", "s.csv"], ["--out=s.parquet"], ["--out=s", "--scores=s"]],
 )
 def test_detect_refuses_outputs_that_would_mislead_or_destroy(tmp_path, outputs):
     siftwatch("detect", "x.log", *outputs, cwd=tmp_path, status=2)
@@ -142,3 +143,33 @@ def test_kdd_tables_take_the_same_commands(shared, tmp_path):
     siftwatch("detect", test, "--scores", "scores.parquet", cwd=tmp_path)
     attack = read_labels(read_flows(test))[0] != "benign"
     assert (pl.read_parquet(tmp_path / "scores.parquet")["flagged"] == attack).mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [("detect . --out", 2), ("convert . --out", 2), ("labels export", 1), ("model export", 1)],
+)
+def test_no_output_takes_the_place_of_a_log(command, status, taught, tmp_path):
+    write_flows([make_flows(range(5))], log := tmp_path / "conn.csv")
+    before, options = log.read_bytes(), {"cwd": tmp_path}
+    options["env"] = os.environ | {"SIFTWATCH_WORKSPACE": str(taught.path)}
+    siftwatch(*command.split(), "conn.csv", status=status, **options)
+    assert log.read_bytes() == before
+    for _ in range(1 if "convert" in command else 2):  # its own earlier output is no log
+        siftwatch(*command.split(), "earlier.csv", **options)
+
+
+def test_undo_says_what_it_took_back(taught):
+    def undo():
+        return siftwatch("undo", "-w", taught.path).stderr
+
+    taught.answer("q7", "attack", "worm")
+    siftwatch("labels", "rename", "worm", "virus", "-w", taught.path)
+    assert taught.status().families["virus"] == 1
+    assert "the renaming of worm to virus" in undo()
+    assert "the answer worm to q7" in undo()
+
+
+def test_input_that_cannot_be_read_prints_no_header(taught, tmp_path):
+    (log := tmp_path / "empty.log").touch()
+    assert not siftwatch("detect", log, "-w", taught.path, "--format", "csv", status=1).stdout

@@ -1,6 +1,7 @@
 """Finding files, the limits on them, and the convert command."""
 
 import gzip
+import random
 import subprocess
 import sys
 import zipfile
@@ -13,7 +14,7 @@ from typer.testing import CliRunner
 
 from siftwatch import SiftwatchError
 from siftwatch.cli.reading import app
-from siftwatch.flows import Reader, read_flows, write_flows
+from siftwatch.flows import Reader, ReadOptions, ReadSummary, partitions, read_flows, write_flows
 
 ZEEK = WRITERS["zeek"]
 
@@ -37,6 +38,32 @@ def test_rotated_files_are_read_oldest_first(names, read, tmp_path):
     (tmp_path / "logs/loop").symlink_to(tmp_path / "logs")
     for source in ("logs", "logs.zip"):
         assert read(tmp_path / source)[0]["uid"].equals(traffic(2 * len(names))["uid"])
+    if names[0].startswith("eve"):
+        globbed = sorted((tmp_path / "logs").glob("eve*"))
+        assert read(globbed)[0]["uid"].equals(traffic(2 * len(names))["uid"])
+
+
+def test_other_named_files_are_read_as_given(read, save):
+    friday = save(ZEEK(traffic(2, 2)), "friday.log")
+    (monday := friday.with_name("monday.log")).write_bytes(ZEEK(traffic(2)))
+    assert read([monday, friday])[0]["uid"].equals(traffic(4)["uid"])
+
+
+def test_a_log_that_lists_the_newest_first_is_turned_round(office, read, save, monkeypatch):
+    monkeypatch.setattr("siftwatch.flows.syntax.lines.BLOCK_BYTES", 500_000)
+    lines = office.monday.read_bytes().splitlines(keepends=True)
+    path, expected = save(b"".join(lines[:7] + lines[:6:-1])), read_flows(office.monday)
+    flows, summary = read(path)
+    assert flows.equals(expected) and "from the end" in summary.lines()[1]
+    parts = partitions(path, ReadOptions(), 500_000)
+    assert pl.concat(f for part in parts for f in part.read(ReadSummary())).equals(expected)
+
+
+def test_a_log_in_no_order_of_time_brings_a_warning(office, read, save):
+    lines = office.monday.read_bytes().splitlines(keepends=True)
+    shuffled = save(b"".join(lines[:7] + random.Random(0).sample(lines[7:], 2000)))
+    assert "no order of time" in read(shuffled)[1].warnings[0]
+    assert not read(office.monday)[1].warnings
 
 
 def test_a_folder_lists_what_it_skips(read, tmp_path):

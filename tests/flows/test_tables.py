@@ -183,7 +183,7 @@ def test_an_export_is_read_with_its_times_and_without_its_notes(save):
         "uid,ts,label,who,when,kind,note\nC1,2024-05-01T10:00:00.000001Z,scan,a,,question,benign\n"
     )
     labels, mapping = read_label_file(save(text))
-    assert labels.rows() == [("C1", datetime(2024, 5, 1, 10, 0, 0, 1, UTC), "scan")]
+    assert labels.rows() == [("C1", datetime(2024, 5, 1, 10, 0, 0, 1, UTC), "scan", "question")]
     assert mapping == {"scan": "scan"}
 
 

@@ -300,7 +300,13 @@ def test_retention_reaches_what_a_watch_kept(taught, office, tmp_path):
     inbox, store = Inbox(taught), kept.KeptFlows(taught.database)
     inbox.triage(inbox.alerts()[0].id, "attack")
     answered = {answer["uid"] for answer in taught.log.in_force() if answer["kind"] == "alert"}
-    make_flows(range(10 * 86_400, 10 * 86_400 + 5), "late").write_csv(tmp_path / "late.csv")
+    hosts = {
+        "src_ip": [f"10.0.0.{n}" for n in range(30)],
+        "dst_ip": [f"192.0.2.{n}" for n in range(30)],
+    }
+    make_flows(range(10 * 86_400, 10 * 86_400 + 30), "late", **hosts).write_csv(
+        tmp_path / "late.csv"
+    )
     catch_up(taught, tmp_path / "late.csv")
     assert {uid for uid in store.read()["uid"] if not uid.startswith("late")} == answered
     assert [alert for alert in inbox.alerts() if alert.start < "2026-03-09"] == []

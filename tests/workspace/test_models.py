@@ -117,3 +117,10 @@ def test_retention_deletes_old_flows_but_no_answered_one(taught, tmp_path):
     taught.answer(pending.id, "attack", "late answer")
     assert set(Workspace.open(taught.path).detector.family_names) == families | {"late answer"}
     assert all(question.flow["uid"].startswith("late") for question in taught.ask(5))
+
+
+def test_wild_times_do_not_age_the_other_flows(taught, tmp_path):
+    year = 365 * 86_400
+    make_flows([0.5 * year, *np.arange(50) + 100 * year], "wild").write_csv(tmp_path / "wild.csv")
+    taught.configure(retention=5)
+    assert taught.add(tmp_path / "wild.csv").pruned == 0

@@ -15,6 +15,7 @@ from siftwatch import SiftwatchError, Workspace, read_flows
 from siftwatch.features.context import with_context
 from siftwatch.features.windows import COLUMNS
 from siftwatch.workspace.answers import Answer
+from siftwatch.workspace.lookup.search import Filter, answer_matches
 from siftwatch.workspace.storage import pool
 from siftwatch.workspace.storage.store import FlowStore
 
@@ -213,3 +214,14 @@ def test_a_real_office_day(empty, shared):
     assert len(empty.status().families) >= 4
     assert empty.detector.predict(first)[first["uid"].is_in(list(truth))].mean() >= 0.8
     assert empty.detector.predict(second).mean() <= 0.005
+
+
+def test_an_export_keeps_its_bulk_answers_from_crowding_out_the_rest(
+    taught, empty, office, tmp_path
+):
+    answer_matches(taught, Filter(service="dns"), "benign")
+    taught.export_labels(tmp_path / "answers.csv")
+    empty.add(office.monday)
+    assert empty.import_labels(tmp_path / "answers.csv").answers > 10_000
+    weights = [sorted(lesson["weight"] for lesson in w.log.lessons()) for w in (taught, empty)]
+    assert weights[0] == weights[1] == [0.1] * 100 + [1] * 100

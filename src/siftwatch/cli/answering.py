@@ -107,7 +107,7 @@ def answer(
 
 @app.command()
 def undo(workspace: WorkspaceOption = DEFAULT_WORKSPACE) -> None:
-    """Take back your last answer or import, whole."""
+    """Take back your last answer, import or renaming, whole. Not an `add` or a rule."""
     opened = Workspace.open(workspace)
-    opened.undo()
-    say(f"Undone. That leaves {counted(opened.status().answers, 'answer')}.")
+    undone = opened.log.describe(opened.undo())
+    say(f"Took back {undone}. That leaves {counted(opened.status().answers, 'answer')}.")

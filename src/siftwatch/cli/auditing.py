@@ -1,11 +1,10 @@
 """`audit`: measuring the detector on the user's own traffic."""
 
-from datetime import datetime
 from typing import Annotated
 
 import typer
 
-from siftwatch.cli.common import DEFAULT_WORKSPACE, JsonOption, WorkspaceOption, say
+from siftwatch.cli.common import DEFAULT_WORKSPACE, JsonOption, WorkspaceOption, command_line, say
 from siftwatch.cli.terminal import answer_in_terminal
 from siftwatch.cli.wording import estimate_lines, list_questions
 from siftwatch.workspace import Workspace
@@ -27,7 +26,7 @@ def audit(
         ),
     ] = None,
     since: Annotated[
-        datetime | None, typer.Option(metavar="DATE", help="Draw from flows since then (UTC).")
+        str | None, typer.Option(metavar="TIME", help="Draw from flows since then (UTC).")
     ] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="Makes the draw repeatable.")] = None,
     terminal: Annotated[bool, typer.Option("--terminal", help="Answer them here.")] = False,
@@ -51,8 +50,8 @@ def audit(
     list_questions(questions, as_json)
     if questions:
         say(
-            f"{len(questions):,} to answer, in this order: with `siftwatch audit --terminal`, "
-            "on the review page, or with `siftwatch answer ID benign|attack|skip`."
+            f"{len(questions):,} to answer, in this order: on the review page, with `answer`, or:",
+            f"  {command_line('audit --terminal', workspace)}",
         )
     else:
         say("Every flow has been audited.")

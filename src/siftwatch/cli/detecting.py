@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from siftwatch.cli.common import DEFAULT_WORKSPACE, SchedulerOption, WorkspaceOption, say
-from siftwatch.cli.reading import PathsArgument, reads_files, spare_inputs
+from siftwatch.cli.reading import PathsArgument, reads_files, spare_folders, spare_inputs
 from siftwatch.cli.wording import hidden_lines, show_alerts, tally_line
 from siftwatch.files import replacing
 from siftwatch.flows.options import ReadOptions
@@ -56,6 +56,7 @@ def detect(
     if scores and scores.suffix.lower() not in ("", ".parquet"):
         raise typer.BadParameter("scores are written as .parquet", param_hint="--scores")
     spare_inputs([*paths, model], out, scores)
+    spare_folders(paths, options, out, scores)
     supply = open_supply(workspace, model)
 
     from siftwatch.alerts.alert import Alert
@@ -97,6 +98,8 @@ def choose_form(form: Form | None, out: Path | None) -> Form:
         out = None
     if form == Form.table and out:
         raise typer.BadParameter("a table is for the terminal; use csv", param_hint="--format")
+    if out and out.suffix.lower() == ".parquet":
+        raise typer.BadParameter("alerts are written as JSON lines or CSV", param_hint="--out")
     if out:
         return form or (Form.csv if out.suffix.lower() == ".csv" else Form.eve)
     return form or (Form.table if sys.stdout.isatty() else Form.eve)

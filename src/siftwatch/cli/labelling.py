@@ -14,7 +14,7 @@ from siftwatch.wording import counted
 from siftwatch.workspace import Workspace
 
 app = typer.Typer()
-labels = typer.Typer(no_args_is_help=True, help="Bring in labels you have; take yours out.")
+labels = typer.Typer(no_args_is_help=True, help="Bring in labels, take yours out, rename a family.")
 app.add_typer(labels, name="labels")
 
 
@@ -29,7 +29,7 @@ def import_labels(
     imported = Workspace.open(workspace).import_labels(file, **asdict(options))
     say(mapping_line(imported.mapping), f"Imported {counted(imported.answers, 'label')}.")
     if imported.unknown:
-        say(f"{imported.unknown:,} more name flows that are not in the workspace.")
+        say(f"{imported.unknown:,} more name flows that are not here. Add their logs, then repeat.")
     if imported.ambiguous:
         say(f"{imported.ambiguous:,} more have a uid that several flows share; add a ts column.")
 
@@ -42,3 +42,14 @@ def export_labels(
     """Write the answers in force, with who gave each and when."""
     exported = Workspace(workspace).export_labels(file)  # not `open`, which refuses a damaged one
     say(f"Exported {counted(exported, 'label')}.")
+
+
+@labels.command()
+def rename(
+    old: Annotated[str, typer.Argument(help="A family, as `status` lists it.")],
+    new: Annotated[str, typer.Argument(help="Another family's name merges the two.")],
+    workspace: WorkspaceOption = DEFAULT_WORKSPACE,
+) -> None:
+    """Rename a family. `siftwatch undo` takes it back."""
+    Workspace.open(workspace).log.rename(old, new)
+    say(f"Renamed {old} to {new}.")

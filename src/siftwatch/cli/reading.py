@@ -74,6 +74,15 @@ def spare_inputs(inputs: Iterable[Path | None], *outputs: Path | None) -> None:
         taken.add(output.resolve())
 
 
+def spare_folders(paths: list[Path], options: ReadOptions, *outputs: Path | None) -> None:
+    """Refuse to write over a log that is read as part of a folder."""
+    from siftwatch.flows import Reader
+
+    for output in filter(None, outputs):
+        if output.is_file() and Reader(paths, options).takes_flows_from(output):
+            raise typer.BadParameter(f"writing {output} would overwrite one of the files to read")
+
+
 @app.command()
 @reads_files
 def convert(
@@ -89,6 +98,7 @@ def convert(
     if out.suffix.lower() not in (".parquet", ".csv") and str(out) != "-":
         raise typer.BadParameter("the name must end in .parquet or .csv", param_hint="--out")
     spare_inputs(paths, out)
+    spare_folders(paths, options, out)
     reader = Reader(paths, options)
     write_flows(reader, out)
     say(*reader.summary.lines())

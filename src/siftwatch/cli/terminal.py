@@ -93,6 +93,8 @@ def _next_family(workspace: Workspace) -> str:
         listed = "".join(f"{number} {name}, " for number, name in known.items())
         say(f"Family ({listed}a new name, or Enter for none):")
         name = input().strip()
+        if name.isdigit() and name not in known:
+            continue
         try:
             return workspace.log.family(known.get(name, name))
         except SiftwatchError as error:

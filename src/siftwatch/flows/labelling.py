@@ -1,5 +1,6 @@
 """Labels as files hold them, to benign, a family or none."""
 
+from collections.abc import Iterable
 from unicodedata import normalize
 
 import polars as pl
@@ -16,7 +17,6 @@ from siftwatch.labels import ATTACK, BENIGN, read_label
 Meanings = dict[str, str | None]
 
 _UNNAMED_ATTACKS = (ATTACK, "malicious", "anomaly", "anomalous", "abnormal", "suspicious")
-_EXPORT_COLUMNS = {"who", "kind", "note"}
 
 
 def read_labels(
@@ -60,18 +60,23 @@ def read_label_file(
     path: Paths,
     options: ReadOptions = ReadOptions(),  # noqa: B008
 ) -> tuple[pl.DataFrame, Meanings]:
-    """The labelled rows of a file as `uid`, `ts` if it has times, and `label`; and the mapping."""
+    """The labelled rows of a file as `uid`, `ts` if it has times, and `label`; and the mapping.
+
+    An export also gives `origin`, which is the same for the rows of one earlier bulk action.
+    """
     reader, name = Reader(path, options), str(path)
     frames, exported, bare = [], False, False
     mapping: Meanings = {}
     for batch in reader:
         with naming(name):
             labels, meanings = read_labels(batch, benign=options.benign)
-        exported = set(batch.columns) >= _EXPORT_COLUMNS
+        exported = is_export(batch.columns)
         bare = not feature_columns(batch.schema)[0]
         if not is_flows(batch):
             _check_ids(batch, name)
         rows = batch.select("uid", *(["ts"] if "ts" in batch.columns else []), label=labels)
+        if exported:
+            rows = rows.with_columns(origin=_origins(batch))
         # Files that were joined end to end repeat their header.
         rows = rows.filter(pl.col("label").is_not_null(), pl.col("uid") != "uid")
         frames.append(rows if is_flows(batch) else _with_times(rows, options, name))
@@ -85,6 +90,11 @@ def read_label_file(
     if not exported:
         require_benign(mapping, name, options.benign)
     return pl.concat(frames, how="diagonal"), mapping
+
+
+def is_export(columns: Iterable[str]) -> bool:
+    """Whether these are the columns of a workspace's exported answers."""
+    return {"who", "kind", "note"} <= set(columns)
 
 
 def _find(names: list[str], column: str | None) -> tuple[str, str | None]:
@@ -115,6 +125,15 @@ def _meaning(written: str, benign: str | None) -> str | None:
 
 def _word(label: str) -> str:
     return str(label).strip().casefold().removesuffix(".0").removesuffix(".")
+
+
+def _origins(export: pl.DataFrame) -> pl.Series:
+    when = pl.col("^when(_timestamp)?$").cast(pl.String)
+    kind = pl.col("kind").cast(pl.String).str.to_lowercase()
+    bulk = pl.concat_str(pl.lit("bulk "), when, ignore_nulls=True)
+    return export.select(
+        pl.when(kind.is_in(["bulk", "alert"])).then(bulk).otherwise(kind)
+    ).to_series()
 
 
 def _check_ids(table: pl.DataFrame, name: str) -> None:

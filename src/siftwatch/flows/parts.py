@@ -3,13 +3,15 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import polars as pl
 
 from siftwatch.flows.decoder import Decoder
-from siftwatch.flows.files import TextFile, open_file
+from siftwatch.flows.files import OpenFile, TextFile, open_file
 from siftwatch.flows.formats import candidates, sensor_of
 from siftwatch.flows.options import ReadOptions
+from siftwatch.flows.order import disorder
 from siftwatch.flows.reader import in_batches, read_source
 from siftwatch.flows.recognition import without_mark
 from siftwatch.flows.selection import Pattern, choose
@@ -81,19 +83,24 @@ def partitions(paths: Paths, options: ReadOptions, size_bytes: int) -> list[Part
         with open_stream(source) as stream:
             file = open_file(stream, options)
             pattern.fit(file.layout, source.name, options)
+            plain = isinstance(file, TextFile) and not stream.compressed and b"\n" in stream.head
+            divisible = plain and (source.size or 0) > size_bytes and _is_zeek_in_order(file)
         whole = Part(source, options, pattern, {} if parts else summary.skipped_files)
-        plain = isinstance(file, TextFile) and not stream.compressed and b"\n" in stream.head
-        parts += (_ranges(whole, file.layout, size_bytes) if plain else None) or [whole]
+        parts += (_ranges(whole, file.layout, size_bytes) if divisible else None) or [whole]
     if not parts:
         summary.require_flows(str(found[0].group))
     return parts
 
 
+def _is_zeek_in_order(file: OpenFile) -> bool:
+    if file.layout.format != "zeek" or file.layout.syntax not in ("zeek", "json-lines"):
+        return False
+    return not any(map(disorder, islice(filter(len, file.flows(ReadSummary())), 1)))
+
+
 def _ranges(whole: Part, layout: Layout, size: int) -> list[Part] | None:
     """One pass over the file, for its line numbers and any header that changes the columns."""
     assert whole.source.path
-    if layout.format != "zeek" or layout.syntax not in ("zeek", "json-lines") or whole.size <= size:
-        return None
     parts, part, line = [], replace(whole, layout=layout), 1
     with reporting(whole.source.name), whole.source.path.open("rb") as file:
         while block := file.read(min(BLOCK_BYTES, max(part.start + size - file.tell(), 1))):

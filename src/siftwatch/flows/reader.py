@@ -2,13 +2,15 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from siftwatch.flows.files import open_file
+from siftwatch.flows.files import OpenFile, open_file
 from siftwatch.flows.formats import candidates
 from siftwatch.flows.options import ReadOptions
+from siftwatch.flows.order import oldest_first
 from siftwatch.flows.selection import Pattern, choose
 from siftwatch.flows.sources import Paths, Source, find_sources
 from siftwatch.flows.streams import open_stream
@@ -47,6 +49,13 @@ class Reader:
         self.summary = ReadSummary()
         return in_batches(self._flows())
 
+    def takes_flows_from(self, path: Path) -> bool:
+        """Whether this file is among the input, as one in a folder can be without being named."""
+        own = [s for s in self._sources if s.path and s.path.samefile(path)]
+        chosen, pattern = choose(self._sources if own else [], self.options, ReadSummary())
+        reads = (read_source(s, self.options, ReadSummary(), pattern) for s in own if s in chosen)
+        return any(next(frames, None) is not None for frames in reads)
+
     def _flows(self) -> Iterator[pl.DataFrame]:
         sources, pattern = choose(self._sources, self.options, self.summary)
         sizes = [source.size for source in sources]
@@ -64,20 +73,27 @@ def read_source(
     advance: Callable[[float], None] = lambda amount: None,
 ) -> Iterator[pl.DataFrame]:
     """One file's flows. A file that was asked for by name must have some."""
-    own, done = ReadSummary(files=1), 0.0
+    own = ReadSummary(files=1)
     with open_stream(source) as stream:
         file = open_file(stream, options)
         file.layout = pattern.fit(file.layout, source.name, options)
-        for flows in file.flows(own):
-            own.count(flows)
-            advance(file.progress - done)
-            done = file.progress
-            yield flows
+        yield from oldest_first(_counted(file, own, advance), source.name, own)
     if not own.flows:
         if not source.group:
             own.require_flows(source.name)
         own.files, own.skipped_files[source.name] = 0, "it holds no flows."
     summary.merge(own)
+
+
+def _counted(
+    file: OpenFile, summary: ReadSummary, advance: Callable[[float], None]
+) -> Iterator[pl.DataFrame]:
+    done = 0.0
+    for flows in file.flows(summary):
+        summary.count(flows)
+        advance(file.progress - done)
+        done = file.progress
+        yield flows
 
 
 def in_batches(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:

@@ -25,7 +25,7 @@ class Source:
 def find_sources(paths: Paths) -> list[Source]:
     """Every file that the paths name or hold, in reading order."""
     sources: list[Source] = []
-    for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
+    for given in [paths] if isinstance(paths, str | os.PathLike) else _by_rotation(list(paths)):
         path = Path(given)
         try:
             if os.fspath(given) == "-":
@@ -42,6 +42,15 @@ def find_sources(paths: Paths) -> list[Source]:
     if not sources:
         raise SiftwatchError("No files were given.")
     return sources
+
+
+def _by_rotation(paths: list[str | os.PathLike[str]]) -> list[str | os.PathLike[str]]:
+    """As given, unless they are one folder's rotated logs, which a shell's * lists newest first."""
+    named = [Path(path) for path in paths]
+    rotated = any(re.search(r"\.(log|json)[-.][0-9]", path.name) for path in named)
+    if rotated and len({path.parent for path in named}) == 1:
+        return sorted(paths, key=lambda path: _age(Path(path).name))
+    return paths
 
 
 def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:

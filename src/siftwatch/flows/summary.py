@@ -1,6 +1,6 @@
 """What a read found, and everything that it left behind."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import datetime
 from typing import Any
 
@@ -28,6 +28,7 @@ class ReadSummary:
     latest: datetime | None = None
     two_way: int = 0  # Flows with packets in both directions.
     paired: int = 0  # Flows made of two one-way records.
+    backwards: int = 0  # Files that listed the newest flow first.
     derived_ids: int = 0  # Rows of a table that had no uid.
     other_events: int = 0  # Well-formed records that are not flows, such as DNS events.
     skipped: dict[str, Skipped] = field(default_factory=dict)  # By reason.
@@ -73,7 +74,7 @@ class ReadSummary:
 
     def merge(self, later: "ReadSummary") -> None:
         """Add the summary of the input that follows this one's."""
-        for name in ("flows", "files", "two_way", "paired", "derived_ids", "other_events"):
+        for name in (each.name for each in fields(self) if each.type is int):
             setattr(self, name, getattr(self, name) + getattr(later, name))
         for name in ("formats", "absent", "notes", "advice"):
             _extend(getattr(self, name), getattr(later, name))
@@ -103,11 +104,18 @@ class ReadSummary:
         lines = [read + "."]
         if self.paired:
             lines.append(f"Paired {2 * self.paired:,} one-way records.")
+        if self.backwards:
+            lines.append(
+                f"Read {counted(self.backwards, 'file')} from the end, to go oldest first."
+            )
         if self.other_events:
             lines.append(f"Passed over {counted(self.other_events, 'event')} of other kinds.")
         lines += self.skipped_lines() + self.advice + self._skipped_file_lines()
         if self.left_out:
-            columns = ", ".join(f"{name} ({why})" for name, why in self.left_out.items())
+            columns = "; ".join(
+                f"{', '.join(name for name in self.left_out if self.left_out[name] == why)} ({why})"
+                for why in dict.fromkeys(self.left_out.values())
+            )
             lines.append(f"Left out of the features: {columns}.")
         return lines + [f"Warning: {warning}" for warning in self.warnings]
 

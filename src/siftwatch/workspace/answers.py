@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 from siftwatch.errors import SiftwatchError
 from siftwatch.labels import ATTACK, BENIGN, UNFAMILIAR, read_label
 from siftwatch.learner.advice import Outcome
+from siftwatch.wording import counted
 from siftwatch.workspace.storage import journal
 from siftwatch.workspace.storage.database import Database, now
 
@@ -37,6 +38,7 @@ class Answer(NamedTuple):
     label: str | None  # None is a skip
     chance: float | None = None
     flagged: bool | None = None
+    origin: str | None = None  # of an imported answer: its first kind, or `bulk` and a time
 
 
 class AnswerLog:
@@ -87,7 +89,7 @@ class AnswerLog:
         self, kind: Kind, answers: Sequence[Answer], who: str | None = None, **about: Any
     ) -> int:
         """Append answers as one action, overriding earlier ones. `about` goes to `act`."""
-        weights = _weigh(answers, *_SHARES[kind])
+        weights = _weigh(answers, kind)
         with self._db.writing() as connection:
             # Even an answer that does not train displaces one that did.
             teaches = any(weights) or any(a.label and self._trains(a.row) for a in answers)
@@ -145,6 +147,26 @@ class AnswerLog:
             self.act("undo", who, teaches=teaches, undoes=undone)
             self._rebuild_verdicts(None if kind == "rename" else undone)
         return undone
+
+    def describe(self, action: int) -> str:
+        """An action that can be undone, in words from which it can be done again."""
+        kind, at, detail = self._db.rows(
+            "SELECT kind, at, detail FROM actions WHERE id = ?", action
+        )[0]
+        flows, label, question = self._db.rows(
+            "SELECT count(*), label, 'q' || q.id FROM answers a LEFT JOIN questions q USING (row) "
+            "WHERE action = ?",
+            action,
+        )[0]
+        about = json.loads(detail)
+        if kind == "rename":
+            what = f"the renaming of {about['old']} to {about['new']}"
+        elif kind == "import":
+            what = f"the import of {counted(flows, 'label')}"
+        else:
+            subject = question if kind == "question" else about.get("title")
+            what = f"the answer {label or 'skip'} to {subject or counted(flows, 'flow')}"
+        return f"{what}, from {at[:16].replace('T', ' ')} UTC"
 
     def label(self, verdict: str, family: str | None = None) -> str | None:
         """The label meant by `benign`, `attack` or `skip`, with an attack's family."""
@@ -253,13 +275,15 @@ def analyst() -> str:
         return "analyst"
 
 
-def _weigh(answers: Sequence[Answer], most: int, total: float) -> list[float]:
+def _weigh(answers: Sequence[Answer], kind: Kind) -> list[float]:
+    """An export's bulk answers stay capped, or they would crowd out the questions beside them."""
     places = defaultdict(list)
     for place, answer in enumerate(answers):
         if answer.label is not None:
-            places[answer.label].append(place)
+            places[answer.label, answer.origin or kind].append(place)
     weights = [0.0] * len(answers)
-    for members in places.values():
+    for (_, origin), members in places.items():
+        most, total = _SHARES["bulk" if origin.startswith("bulk") else kind]
         chosen = random.Random(0).sample(members, min(most, len(members)))
         for place in chosen:
             weights[place] = min(1, total / len(chosen))

@@ -12,7 +12,8 @@ import polars as pl
 
 from siftwatch.errors import SiftwatchError
 from siftwatch.files import JOURNAL, replacing
-from siftwatch.flows import ReadOptions, read_label_file, spreadsheet_safe
+from siftwatch.flows import ReadOptions, columns_in, read_label_file, spreadsheet_safe
+from siftwatch.flows.labelling import is_export
 from siftwatch.flows.schema import ISO_TIME
 from siftwatch.labels import BENIGN
 from siftwatch.workspace.answers import Answer, AnswerLog
@@ -41,7 +42,7 @@ def import_labels(database: Database, path: str | PathLike[str], options: ReadOp
     flows = store.scan()
     identity = identity_of(flows.collect_schema())
     keys = [name for name in identity if name in labels.columns]
-    labels = labels.drop_nulls("label").unique(keys, keep="last").select(*keys, "label")
+    labels = labels.drop_nulls("label").unique(keys, keep="last").select(*keys, "^(label|origin)$")
     if KeptFlows(database).edition:
         flows = pl.concat([flows, KeptFlows(database).read().lazy()], how="diagonal_relaxed")
     found = flows.select(ROW, *identity).join(labels.lazy(), on=keys).collect().sort(ROW)
@@ -57,6 +58,8 @@ def import_labels(database: Database, path: str | PathLike[str], options: ReadOp
         name: name if name == BENIGN else log.family(name) for name in matched["label"].unique()
     }
     answers = answers_for(matched, pl.col("label").replace_strict(names))
+    if "origin" in matched.columns:
+        answers = [a._replace(origin=o) for a, o in zip(answers, matched["origin"], strict=True)]
     action = log.record("import", answers, file=Path(path).name)
     named = found.n_unique(keys)
     return Imported(matched.height, labels.height - named, named - matched.height, mapping, action)
@@ -70,6 +73,11 @@ def answers_for(flows: pl.DataFrame, label: pl.Expr) -> list[Answer]:
 
 
 def export_labels(database: Database, path: str | PathLike[str]) -> int:
+    # `export` and `import` are one word apart.
+    if (columns := columns_in(Path(path))) is not None and not is_export(columns):
+        raise SiftwatchError(
+            f"{path} is a log or table, and no earlier export. Choose another name."
+        )
     try:
         database.check_usable()
         database.check_integrity()

@@ -4,7 +4,6 @@ Polars, numba and all that needs them are imported where they are used: recordin
 reporting status must not wait for them.
 """
 
-import ipaddress
 import json
 import logging
 import os
@@ -26,6 +25,7 @@ from siftwatch.workspace.questions import Question, Questions
 from siftwatch.workspace.status import Status, status_of
 from siftwatch.workspace.storage.database import Database
 from siftwatch.workspace.storage.models import ModelStore
+from siftwatch.workspace.typed import read_network
 
 if TYPE_CHECKING:
     from siftwatch.flows import ReadSummary
@@ -266,9 +266,8 @@ class Workspace:
 
 def _settings(method: str | None, home: Iterable[str] | None, seed: int | None) -> dict[str, Any]:
     """Those that were given, checked."""
-    try:
-        networks = [str(ipaddress.ip_network(name.strip(), strict=False)) for name in home or ()]
-    except ValueError as error:
-        raise SiftwatchError(f"Home networks: {error}.") from None
+    networks = [
+        str(read_network(name)) for name in ([home] if isinstance(home, str) else home or ())
+    ]
     given = {"method": method and check_method(method), "home": networks or None, "seed": seed}
     return {name: value for name, value in given.items() if value is not None}

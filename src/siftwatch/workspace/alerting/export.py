@@ -14,7 +14,7 @@ from siftwatch.alerts.suspects import judge
 from siftwatch.errors import SiftwatchError
 from siftwatch.features.context import with_context
 from siftwatch.files import replacing
-from siftwatch.flows import FLOW_SCHEMA
+from siftwatch.flows import FLOW_SCHEMA, columns_in
 from siftwatch.learner.detector import Detector
 from siftwatch.learner.packing import pack, unpack
 from siftwatch.workspace.storage.models import read_model
@@ -23,6 +23,10 @@ _RULES = "rules.json"
 
 
 def export_model(detector: Detector, rules: Sequence[Rule], path: Path) -> None:
+    if columns_in(path) is not None:
+        raise SiftwatchError(
+            f"{path} is a log or table, and no earlier model. Choose another name."
+        )
     packed = io.BytesIO(pack(detector))
     with zipfile.ZipFile(packed, "a", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(_RULES, json.dumps([asdict(rule) for rule in rules]))

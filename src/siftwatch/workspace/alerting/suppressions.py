@@ -1,6 +1,5 @@
 """The workspace's suppression rules, and which of the inbox's alerts each one hides."""
 
-import ipaddress
 import json
 import re
 from collections.abc import Iterable, Sequence
@@ -13,6 +12,7 @@ from siftwatch.alerts.rules import Rule
 from siftwatch.errors import SiftwatchError
 from siftwatch.labels import ATTACK, UNFAMILIAR
 from siftwatch.workspace.storage.database import iso, now
+from siftwatch.workspace.typed import read_network, read_time
 
 if TYPE_CHECKING:
     from siftwatch.workspace.workspace import Workspace
@@ -60,7 +60,8 @@ class Suppressions:
             raise SiftwatchError("A rule needs an address, a network, a port or a family.")
         if port is not None and not 0 <= port <= 65535:
             raise SiftwatchError(f"A port is from 0 to 65535, not {port}.")
-        conditions = (*map(_network, (address, source, target)), port, self._family(family))
+        networks = (str(read_network(text)) if text else None for text in (address, source, target))
+        conditions = (*networks, port, self._family(family))
         until = _expiry(expires)
         with self._db.writing() as connection:
             if len(self.active()) >= MOST_RULES:
@@ -126,32 +127,18 @@ class Suppressions:
         return known[name.casefold()]
 
 
-def _network(text: str | None) -> str | None:
-    try:
-        return str(ipaddress.ip_network(text.strip(), strict=False)) if text else None
-    except ValueError:
-        raise SiftwatchError(f"{text!r} is not an address or a network.") from None
-
-
 def _expiry(given: str | datetime | timedelta | None) -> str | None:
     if not given:
         return None
+    span = isinstance(given, str) and re.fullmatch(r"([0-9]+) ?([smhdw])", given.strip().lower())
     try:
-        if isinstance(given, str):
-            span = re.fullmatch(r"([0-9]+) ?([smhdw])", given.strip().lower())
-            when = (
-                timedelta(**{_UNITS[span[2]]: int(span[1])})
-                if span
-                else datetime.fromisoformat(given.strip())
-            )
-        else:
-            when = given
-        moment = datetime.now(UTC) + when if isinstance(when, timedelta) else when
-        expires = str(iso(moment.replace(tzinfo=moment.tzinfo or UTC)))
+        when = timedelta(**{_UNITS[span[2]]: int(span[1])}) if span else given
+        moment = datetime.now(UTC) + when if isinstance(when, timedelta) else read_time(when)
     except (ValueError, OverflowError):
         raise SiftwatchError(
             f"An expiry is a span such as 12h or 7d, or a date such as 2030-01-31, not {given!r}."
         ) from None
+    expires = str(iso(moment))
     if expires <= now():
         raise SiftwatchError(f"The expiry {given} is in the past.")
     return expires

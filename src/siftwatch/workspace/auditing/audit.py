@@ -6,7 +6,7 @@ These answers have no weight in training, so they stay fair to the detector that
 import json
 import re
 from collections import Counter
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from siftwatch.errors import SiftwatchError
@@ -15,6 +15,7 @@ from siftwatch.workspace.answers import Answer
 from siftwatch.workspace.auditing.estimates import Estimates, Stratum, figures, too_thin
 from siftwatch.workspace.questions import Question
 from siftwatch.workspace.storage.database import iso, now
+from siftwatch.workspace.typed import read_time
 
 if TYPE_CHECKING:
     from siftwatch.workspace.workspace import Workspace
@@ -37,7 +38,7 @@ class Audit:
         self._workspace, self._db = workspace, workspace.database
 
     def draw(
-        self, n: int = USUAL_SIZE, *, since: datetime | None = None, seed: int | None = None
+        self, n: int = USUAL_SIZE, *, since: str | datetime | None = None, seed: int | None = None
     ) -> list[Question]:
         """Draw `n` more of the added flows, and return all that are pending.
 
@@ -48,7 +49,7 @@ class Audit:
 
         if not 1 <= n <= MOST_DRAWN:
             raise SiftwatchError(f"An audit draws from 1 to {MOST_DRAWN:,} flows at a time.")
-        since = since and since.replace(tzinfo=since.tzinfo or UTC)
+        since = read_time(since) if since else None
         with self._workspace.lock("audit"):
             version, detector = self._workspace.model()
             basis = json.dumps([version, self._workspace.log.version, iso(since)])

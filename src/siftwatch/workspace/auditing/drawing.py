@@ -36,7 +36,8 @@ def draw_sample(
             row_runs.append(flows[ROW].to_numpy())
             score_runs.append(detector.score(flows.drop(ROW)))
     if not row_runs:
-        raise SiftwatchError("There are no flows to audit. Add logs that have not been answered.")
+        which = f" since {since:%Y-%m-%d %H:%M} UTC" if since else ""
+        raise SiftwatchError(f"There are no unanswered flows{which} to audit. Add more logs.")
     rows = np.concatenate(row_runs)
     strata = [rows[s] for s in stratify(np.concatenate(score_runs), detector.model.threshold)]
     drawn = draw([s[~np.isin(s, earlier)] for s in strata], n, np.random.default_rng(seed))

@@ -1,12 +1,10 @@
 """Finding stored flows, and answering one or all of those found."""
 
-import ipaddress
 import operator
 import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from difflib import get_close_matches
 from typing import NamedTuple
 
@@ -19,6 +17,7 @@ from siftwatch.workspace.exchange import answers_for
 from siftwatch.workspace.questions import Questions
 from siftwatch.workspace.storage.kept import KeptFlows
 from siftwatch.workspace.storage.store import ROW, FlowStore
+from siftwatch.workspace.typed import read_network, read_time
 from siftwatch.workspace.workspace import Workspace
 
 MOST_ANSWERED = 1_000_000  # flows in one action; other answers wait while it is written
@@ -173,9 +172,9 @@ def _flow_conditions(wanted: Filter) -> list[pl.Expr]:
         listed = f"(^|,)({'|'.join(map(pl.escape_regex, names))})(,|$)"
         conditions.append(pl.col("service").str.contains(listed) | pl.col("proto").is_in(names))
     if wanted.since.strip():
-        conditions.append(pl.col("ts") >= _time(wanted.since))
+        conditions.append(pl.col("ts") >= read_time(wanted.since))
     if wanted.until.strip():
-        conditions.append(pl.col("ts") < _time(wanted.until))
+        conditions.append(pl.col("ts") < read_time(wanted.until))
     return conditions
 
 
@@ -193,7 +192,7 @@ def _term(term: str, schema: pl.Schema) -> pl.Expr:
             raise SiftwatchError(f"In {term!r}, only = or != makes sense.")
         return compare(_within(name[:3], text) if text else column.is_null(), True)
     if schema[name] == pl.Datetime:
-        value = _time(text)
+        value = read_time(text)
     elif not schema[name].is_numeric():
         column = column.cast(pl.String)
     else:
@@ -205,10 +204,7 @@ def _term(term: str, schema: pl.Schema) -> pl.Expr:
 
 
 def _within(end: str, text: str) -> pl.Expr:
-    try:
-        network = ipaddress.ip_network(text, strict=False)
-    except ValueError:
-        raise SiftwatchError(f"{text!r} is not an address or a network like 10.0.0.0/8.") from None
+    network = read_network(text)
     if network.version == 4 and network.num_addresses == 1:
         return pl.col(f"{end}_ip") == str(network.network_address)
 
@@ -224,14 +220,6 @@ def _port_range(text: str) -> tuple[int, int]:
         if low <= high < 1 << 16:
             return low, high
     raise SiftwatchError(f"{text!r} is not a port from 0 to 65535, or a range like 6000-6063.")
-
-
-def _time(text: str) -> datetime:
-    try:
-        moment = datetime.fromisoformat(text.strip())
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        raise SiftwatchError(f"{text!r} is not a time like 2026-03-02 14:30.") from None
 
 
 def _listed(text: str) -> list[str]:

@@ -1,7 +1,8 @@
 """Pruning old flows that nobody has answered or been asked about.
 
 Age is counted back from the newest traffic, not from today, so an old capture does not vanish on
-being added and an idle workspace keeps the traffic that its detector takes for normal.
+being added and an idle workspace keeps the traffic that its detector takes for normal. A few wild
+times, or any in the future, do not count as traffic: they would make everything else look old.
 """
 
 from datetime import UTC, datetime, timedelta
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
+from siftwatch.flows.schema import TIME
 from siftwatch.workspace.storage import pool as pools
 from siftwatch.workspace.storage.database import Database, iso
 from siftwatch.workspace.storage.kept import KeptFlows
@@ -16,6 +18,8 @@ from siftwatch.workspace.storage.store import ROW, FlowStore, to_blob
 
 if TYPE_CHECKING:
     from siftwatch.workspace.workspace import Workspace
+
+_FEW = 20
 
 
 def retained(database: Database) -> pl.Expr | None:
@@ -36,7 +40,7 @@ def prune_watched(database: Database) -> int:
     kept = KeptFlows(database)
     with database.writing():
         flows = kept.read()
-        cutoff = _cutoff(database, flows.select(pl.max("ts")).item())
+        cutoff = _cutoff(database, _newest(flows["ts"]))
         if cutoff is None:
             return 0
         kept.offer(flows.clear(), pl.col("ts") >= cutoff)
@@ -81,15 +85,24 @@ def _examined(database: Database) -> list[int]:
 
 
 def _added_cutoff(database: Database) -> datetime | None:
-    newest = database.value("SELECT max(last_ts) FROM parts")
-    return _cutoff(database, newest and datetime.fromisoformat(newest))
+    if not database.setting("retention"):
+        return None
+    store, newest = FlowStore(database), pl.Series("ts", dtype=TIME)
+    timed = [part for part in store.parts() if part.last_ts]
+    for part in sorted(timed, key=lambda part: str(part.last_ts), reverse=True):
+        if len(newest) == _FEW and str(part.last_ts) <= str(iso(newest[-1])):
+            break
+        newest = _newest(pl.concat([newest, store.read(part, ["ts"])["ts"]]))
+    return _cutoff(database, newest)
 
 
-def _cutoff(database: Database, newest: datetime | None) -> datetime | None:
+def _newest(times: pl.Series) -> pl.Series:
+    return times.filter(times <= datetime.now(UTC)).top_k(_FEW).sort(descending=True)
+
+
+def _cutoff(database: Database, newest: pl.Series) -> datetime | None:
     """A midnight, so that files are rewritten once a day at most."""
     days = database.setting("retention")
-    if not days or newest is None:
+    if not days or len(newest) < _FEW:
         return None
-    # One wild time in the future must not make everything else look old.
-    moment = min(newest, datetime.now(UTC)) - timedelta(days)
-    return moment.replace(hour=0, minute=0, second=0, microsecond=0)
+    return (newest[-1] - timedelta(days)).replace(hour=0, minute=0, second=0, microsecond=0)

@@ -173,3 +173,8 @@ def test_undo_says_what_it_took_back(taught):
 def test_input_that_cannot_be_read_prints_no_header(taught, tmp_path):
     (log := tmp_path / "empty.log").touch()
     assert not siftwatch("detect", log, "-w", taught.path, "--format", "csv", status=1).stdout
+
+
+def test_a_terminal_without_unicode_gets_escapes(taught):
+    plain = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert "\\u2192" in siftwatch("ask", "-n", 1, "-w", taught.path, env=plain).stdout

@@ -254,3 +254,15 @@ def test_a_spreadsheets_day_numbers_are_no_times(read):
     with pytest.raises(SiftwatchError, match=r"line 2: the time 45401 looks like a spreadsheet's"):
         read(text + row(45401.354) + row(45401.355))
     assert len(read(text + row(12.5) + row(45401.355))[0]) == 2  # Seconds since a device started.
+
+
+@pytest.mark.parametrize("spelling", ["%d/%m/%Y %H:%M:%S", "%m/%d/%Y %I:%M:%S %p"])
+def test_a_date_with_slashes_is_read_if_any_day_settles_its_order(spelling, read, small_blocks):
+    def log(times):
+        rows = "".join(f"{time:{spelling}},10.0.0.1,10.0.0.2,udp,1,1,50,50\n" for time in times)
+        return "ts,src_ip,dst_ip,proto,src_packets,dst_packets,src_bytes,dst_bytes\n" + rows
+
+    times = [datetime(2024, 5, 31, 23, tzinfo=UTC), *[datetime(2024, 6, 1, 13, tzinfo=UTC)] * 500]
+    assert read(log(times))[0]["ts"].to_list() == times
+    with pytest.raises(SiftwatchError, match="like 2024-04-19"):
+        read(log(times[1:]))

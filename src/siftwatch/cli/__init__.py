@@ -79,6 +79,7 @@ def main() -> None:
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are cleared away
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     log = logging.getLogger("siftwatch")
     log.addHandler(_Say())
     log.setLevel(logging.INFO)

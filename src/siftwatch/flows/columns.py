@@ -54,7 +54,8 @@ _ROLES = {
     SOURCE_PORT: rf"(.*_)?({_SOURCE})_?(port|pt)|sp|(id_)?orig_p",
     TIME: r"ts|te|[sl]time|time|date(_.*)?|(.*_)?(timestamp|datetime|date)(_.*)?"
     r"|(flow_)?(start|end|stop|first|last)_?(time|milliseconds)?|(.*_)?(first|last)_seen(_.*)?"
-    r"|frame_time(_epoch)?",
+    r"|frame_time(_epoch)?|when|epoch|(event|unix|epoch|log|capture|utc|local)_?time"
+    r"|(created|updated|observed|logged|received|started|ended)_at",
 }
 CHOSEN = "_as_label"  # Ends the name of the column that the user called the label.
 # TON_IoT and Bot-IoT name the family in these; without a label beside them they are plain columns.

@@ -94,7 +94,7 @@ def read_label_file(
 
 def is_export(columns: Iterable[str]) -> bool:
     """Whether these are the columns of a workspace's exported answers."""
-    return {"who", "kind", "note"} <= set(columns)
+    return {"who", "when", "kind", "note"} <= set(columns)
 
 
 def _find(names: list[str], column: str | None) -> tuple[str, str | None]:
@@ -128,7 +128,7 @@ def _word(label: str) -> str:
 
 
 def _origins(export: pl.DataFrame) -> pl.Series:
-    when = pl.col("^when(_timestamp)?$").cast(pl.String)
+    when = pl.col("when").cast(pl.String)
     kind = pl.col("kind").cast(pl.String).str.to_lowercase()
     bulk = pl.concat_str(pl.lit("bulk "), when, ignore_nulls=True)
     return export.select(

@@ -15,7 +15,14 @@ from siftwatch.flows.schema import FLOW_SCHEMA, LINE, VOLUMES
 from siftwatch.flows.signatures import Signatures
 from siftwatch.flows.summary import Ledger
 from siftwatch.flows.syntax.layout import Layout
-from siftwatch.flows.values import is_blank, recode, to_addresses, to_numbers, to_times
+from siftwatch.flows.values import (
+    is_blank,
+    recode,
+    slashed_date,
+    to_addresses,
+    to_numbers,
+    to_times,
+)
 
 if TYPE_CHECKING:
     from siftwatch.flows.identity import Identities
@@ -37,6 +44,7 @@ class SensorRows:
         self._signatures = Signatures(memory.get("signatures", {}))
         self._earlier_rows = memory.get("rows", [])
         self._layout = Layout("")
+        self._date: str | None = None
         self._pairer = None
         if sensor.one_way:
             from siftwatch.flows.pairing import Pairer  # Loads numba.
@@ -115,7 +123,9 @@ class SensorRows:
         return rows
 
     def _times(self, cells: pl.Series) -> pl.Series:
-        times, local = to_times(cells, self._options.timezone, self._layout.decimal_comma)
+        self._date = self._date or slashed_date(cells)
+        comma = self._layout.decimal_comma
+        times, local = to_times(cells, self._options.timezone, comma, self._date)
         if times.null_count() > cells.null_count():
             self._ledger.summary.advise(self._sensor.time_advice)
         if local and not self._options.timezone:

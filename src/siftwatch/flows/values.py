@@ -80,10 +80,19 @@ def _number(text: str) -> float | None:
         return None
 
 
+def slashed_date(cells: pl.Series) -> str | None:
+    """How dates like 13/05/2024 are spelt, if some day past the 12th shows which comes first."""
+    if cells.dtype != pl.String or not len(cells) or not re.match(r"\d\d?/", cells[0] or ""):
+        return None
+    parts = cells.str.extract_groups(r"^(\d\d?)/(\d\d?)/\d{4}").struct.unnest()
+    first, second = ((part.cast(pl.Int8) > 12).any() for part in parts)
+    return None if first == second else "%d/%m/%Y" if first else "%m/%d/%Y"
+
+
 def to_times(
-    cells: pl.Series, timezone: str | None, decimal_comma: bool = False
+    cells: pl.Series, timezone: str | None, decimal_comma: bool = False, date: str | None = None
 ) -> tuple[pl.Series, bool]:
-    """UTC times, and whether any was written without a zone."""
+    """UTC times, and whether any was written without a zone. `date` is from `slashed_date`."""
     if isinstance(cells.dtype, pl.Datetime):
         local = cells.dtype.time_zone is None
         return _in_utc(cells, timezone) if local else cells.cast(TIME), local
@@ -92,12 +101,14 @@ def to_times(
     cells = cells.cast(pl.String)
     times, local = pl.Series(cells.name, dtype=TIME).clear(len(cells)), False
     shape = re.sub(r"\d", "1", (cells[0] or "")[:50]) if len(cells) else ""
-    for spelling in _spellings(shape):
+    date = date or slashed_date(cells)
+    slashed = (f"{date} %H:%M:%S%.f", f"{date} %I:%M:%S%.f %p") if date else ()
+    for spelling in (*slashed, *_spellings(shape)):
         if times.null_count() == cells.null_count():
             break
         unread = cells if times.null_count() == len(cells) else cells.set(times.is_not_null(), None)
         found = _spelled(unread, spelling, decimal_comma)
-        if spelling in _LOCAL:
+        if spelling in (*slashed, *_LOCAL):
             local |= found.null_count() < len(found)
             found = _in_utc(found, timezone)
         times = found.cast(TIME) if unread is cells else times.fill_null(found.cast(TIME))

@@ -116,3 +116,8 @@ def test_the_advice_notices_an_unknown_word_for_benign():
     learner = Learner(two_clouds()[0])
     learner.tell(learner.ask(30), ["ok"] * 30)
     assert "No answer is benign" in learner.advice().reason
+
+
+def test_a_pandas_column_of_text_may_start_with_a_gap():
+    flows = pd.DataFrame({"service": [None, "web", "dns"], "size": [1, 2, 3]})
+    assert Learner(flows).pool.names == ("size", "service=dns", "service=web")

@@ -31,4 +31,5 @@ def _from_pandas(name: str, column: Any) -> pl.Series:
         return pl.Series(name, column.to_numpy())
     if column.dtype.kind in "iubf":
         return pl.Series(name, column.to_numpy(float, na_value=np.nan), nan_to_null=True)
-    return pl.Series(name, column.astype("string").to_numpy(object, na_value=None), pl.String)
+    text = column.astype("string").to_numpy(object, na_value=None)
+    return pl.Series(name, text.tolist(), pl.String)

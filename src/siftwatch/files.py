@@ -71,6 +71,14 @@ def appending(path: Path) -> Iterator[BinaryIO]:
         _sync_folder(path.parent)
 
 
+def spare_others(path: Path, opening: bytes, kind: str) -> None:
+    """Refuse a file to export to, unless it is new or starts as the pattern says an export does."""
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as file:
+            if not re.match(opening, file.read(200), re.DOTALL):
+                raise SiftwatchError(f"{path} is not an earlier {kind}. Choose another name.")
+
+
 def sweep(folder: Path, pattern: str, keep: Collection[str]) -> None:
     """Delete the files whose names match, except those to `keep`, and drafts of any of them.
 

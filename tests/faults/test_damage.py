@@ -155,9 +155,9 @@ def test_a_newer_format_is_left_untouched(command, small, inputs):
 
 
 @pytest.mark.parametrize("name", ["workspace.sqlite", "workspace.sqlite-wal", "actions.jsonl"])
-def test_no_output_takes_the_place_of_the_answers(name, small):
+def test_no_output_takes_the_place_of_the_answers(name, small, inputs):
     with pytest.raises(SiftwatchError, match="holds a workspace's answers"):
-        small.export_labels(small.path / name)
+        run("detect", inputs.later, "-w", small.path, "--out", small.path / name)
 
 
 def test_in_a_folder_of_the_users_own_files_stay_and_ours_are_private(inputs, tmp_path):

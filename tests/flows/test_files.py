@@ -25,6 +25,7 @@ ZEEK = WRITERS["zeek"]
         ["2024-04-09/conn.23:00.log.gz", "2024-04-10/conn.00:00.log.gz", "current/conn.log"],
         ["conn.2024-04-10-09.log", "conn.2024-04-10-10.log", "conn.log"],
         ["eve.json.10.gz", "eve.json.2.gz", "eve.json.1", "eve.json"],
+        ["flows.csv.2", "flows.csv.1", "flows.csv"],
         ["eve.json-20240409.gz", "eve.json-20240410", "eve.json"],
     ],
 )

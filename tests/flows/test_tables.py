@@ -183,7 +183,7 @@ def test_an_export_is_read_with_its_times_and_without_its_notes(save):
         "uid,ts,label,who,when,kind,note\nC1,2024-05-01T10:00:00.000001Z,scan,a,,question,benign\n"
     )
     labels, mapping = read_label_file(save(text))
-    assert labels.rows() == [("C1", datetime(2024, 5, 1, 10, 0, 0, 1, UTC), "scan", "question")]
+    assert labels.rows() == [("C1", datetime(2024, 5, 1, 10, 0, 0, 1, UTC), "scan")]
     assert mapping == {"scan": "scan"}
 
 
@@ -264,5 +264,15 @@ def test_a_date_with_slashes_is_read_if_any_day_settles_its_order(spelling, read
 
     times = [datetime(2024, 5, 31, 23, tzinfo=UTC), *[datetime(2024, 6, 1, 13, tzinfo=UTC)] * 500]
     assert read(log(times))[0]["ts"].to_list() == times
-    with pytest.raises(SiftwatchError, match="like 2024-04-19"):
-        read(log(times[1:]))
+    with pytest.raises(SiftwatchError, match="day or the month first"):
+        read(log([*times[1:], datetime(2024, 6, 13, tzinfo=UTC)]))
+
+
+@pytest.mark.parametrize("notes", [["40 MB"], ["4411", "4412", "backup job"]])
+def test_no_note_keeps_labels_from_being_read(notes, save):
+    text = "uid,label,note\n" + "".join(f"C{n},benign,{note}\n" for n, note in enumerate(notes))
+    assert len(read_label_file(save(text))[0]) == len(notes)
+
+
+def test_decimal_commas_may_first_come_late(read, small_blocks):
+    assert read("a;b\n" + "1;\n" * 3000 + "2;1,5\n")[0]["b"][-1] == 1.5

@@ -161,3 +161,13 @@ def test_a_rule_follows_its_family_through_a_rename_and_back(taught, office, pin
     assert families() == before - {"port scan", "flood"} | {"deluge"}
     taught.undo(renames[0])
     assert [rule.family for rule in Suppressions(taught).active()] == ["port scan"]
+
+
+@pytest.mark.parametrize(("new", "then"), [("sweep", "port scan"), ("flood", "flood")])
+def test_a_name_taken_during_a_rename_goes_back_with_it(taught, new, then):
+    rename = taught.log.rename("port scan", new)
+    Suppressions(taught).add("Our own scanner", family=new)
+    taught.models.pin(taught.model()[0])
+    taught.undo(rename)
+    assert [rule.family for rule in Suppressions(taught).active()] == [then]
+    assert then in taught.detector.family_names and "sweep" not in taught.detector.family_names

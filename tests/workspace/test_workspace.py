@@ -223,5 +223,7 @@ def test_an_export_keeps_its_bulk_answers_from_crowding_out_the_rest(
     taught.export_labels(tmp_path / "answers.csv")
     empty.add(office.monday)
     assert empty.import_labels(tmp_path / "answers.csv").answers > 10_000
+    empty.export_labels(tmp_path / "answers.csv")
+    empty.import_labels(tmp_path / "answers.csv")
     weights = [sorted(lesson["weight"] for lesson in w.log.lessons()) for w in (taught, empty)]
     assert weights[0] == weights[1] == [0.1] * 100 + [1] * 100

@@ -7,7 +7,6 @@ from siftwatch.lazy import exports
 if TYPE_CHECKING:
     from siftwatch.flows.columns import feature_columns, feature_values
     from siftwatch.flows.feed import Feed
-    from siftwatch.flows.files import columns_in
     from siftwatch.flows.labelling import read_label_file, read_labels, require_benign
     from siftwatch.flows.options import ReadOptions
     from siftwatch.flows.parts import Part, partitions
@@ -24,7 +23,6 @@ __all__ = [
     "ReadOptions",
     "ReadSummary",
     "Reader",
-    "columns_in",
     "feature_columns",
     "feature_values",
     "is_flow",
@@ -41,7 +39,6 @@ __getattr__ = exports(
     __name__,
     columns=["feature_columns", "feature_values"],
     feed=["Feed"],
-    files=["columns_in"],
     labelling=["read_label_file", "read_labels", "require_benign"],
     options=["ReadOptions"],
     parts=["Part", "partitions"],

@@ -12,6 +12,7 @@ from siftwatch.errors import SiftwatchError
 from siftwatch.flows.options import ReadOptions
 
 LABEL, ID, ADDRESS, SOURCE_PORT, TIME = "a label", "an id", "an address", "a source port", "a time"
+NOTE = "a note"  # A person's words on a row tend to give its label away.
 
 # Columns that say whether a row is an attack, and columns that say which, the likeliest first.
 VERDICTS = (
@@ -56,6 +57,7 @@ _ROLES = {
     r"|(flow_)?(start|end|stop|first|last)_?(time|milliseconds)?|(.*_)?(first|last)_seen(_.*)?"
     r"|frame_time(_epoch)?|when|epoch|(event|unix|epoch|log|capture|utc|local)_?time"
     r"|(created|updated|observed|logged|received|started|ended)_at",
+    NOTE: r"who|notes?|comments?",
 }
 CHOSEN = "_as_label"  # Ends the name of the column that the user called the label.
 # TON_IoT and Bot-IoT name the family in these; without a label beside them they are plain columns.

@@ -17,8 +17,7 @@ from siftwatch.flows.formats import FORMATS, Table
 from siftwatch.flows.formats.suricata import SURICATA_NETFLOW, only_netflow
 from siftwatch.flows.options import ReadOptions
 from siftwatch.flows.recognition import recognise_text, with_format, without_mark
-from siftwatch.flows.sources import Source
-from siftwatch.flows.streams import Stream, open_stream, reporting
+from siftwatch.flows.streams import Stream, reporting
 from siftwatch.flows.summary import Ledger, ReadSummary
 from siftwatch.flows.syntax import meter, packets
 from siftwatch.flows.syntax.kinds import SAMPLE_ROWS, column_kinds
@@ -138,14 +137,3 @@ def open_file(stream: Stream, options: ReadOptions) -> OpenFile:
     if stream.head.startswith(packets.MAGIC):
         return CaptureFile(stream, options)
     return TextFile(stream, options)
-
-
-def columns_in(path: Path) -> list[str] | None:
-    """The columns that a log or table starts with. None if the path leads to neither."""
-    if not path.is_file():
-        return None
-    try:
-        with open_stream(Source(str(path), path, path.stat().st_size)) as stream:
-            return open_file(stream, ReadOptions()).layout.names
-    except SiftwatchError:
-        return None

@@ -1,6 +1,5 @@
 """Labels as files hold them, to benign, a family or none."""
 
-from collections.abc import Iterable
 from unicodedata import normalize
 
 import polars as pl
@@ -17,6 +16,7 @@ from siftwatch.labels import ATTACK, BENIGN, read_label
 Meanings = dict[str, str | None]
 
 _UNNAMED_ATTACKS = (ATTACK, "malicious", "anomaly", "anomalous", "abnormal", "suspicious")
+_EXPORT_COLUMNS = {"who", "kind", "note"}
 
 
 def read_labels(
@@ -62,7 +62,7 @@ def read_label_file(
 ) -> tuple[pl.DataFrame, Meanings]:
     """The labelled rows of a file as `uid`, `ts` if it has times, and `label`; and the mapping.
 
-    An export also gives `origin`, which is the same for the rows of one earlier bulk action.
+    An export also gives each answer's `weight` in training.
     """
     reader, name = Reader(path, options), str(path)
     frames, exported, bare = [], False, False
@@ -70,13 +70,13 @@ def read_label_file(
     for batch in reader:
         with naming(name):
             labels, meanings = read_labels(batch, benign=options.benign)
-        exported = is_export(batch.columns)
+        exported = set(batch.columns) >= _EXPORT_COLUMNS
         bare = not feature_columns(batch.schema)[0]
         if not is_flows(batch):
             _check_ids(batch, name)
         rows = batch.select("uid", *(["ts"] if "ts" in batch.columns else []), label=labels)
-        if exported:
-            rows = rows.with_columns(origin=_origins(batch))
+        if exported and batch.schema.get("weight") == pl.Float64:
+            rows = rows.with_columns(batch["weight"].fill_null(1).clip(0, 1))
         # Files that were joined end to end repeat their header.
         rows = rows.filter(pl.col("label").is_not_null(), pl.col("uid") != "uid")
         frames.append(rows if is_flows(batch) else _with_times(rows, options, name))
@@ -90,11 +90,6 @@ def read_label_file(
     if not exported:
         require_benign(mapping, name, options.benign)
     return pl.concat(frames, how="diagonal"), mapping
-
-
-def is_export(columns: Iterable[str]) -> bool:
-    """Whether these are the columns of a workspace's exported answers."""
-    return {"who", "when", "kind", "note"} <= set(columns)
 
 
 def _find(names: list[str], column: str | None) -> tuple[str, str | None]:
@@ -125,15 +120,6 @@ def _meaning(written: str, benign: str | None) -> str | None:
 
 def _word(label: str) -> str:
     return str(label).strip().casefold().removesuffix(".0").removesuffix(".")
-
-
-def _origins(export: pl.DataFrame) -> pl.Series:
-    when = pl.col("when").cast(pl.String)
-    kind = pl.col("kind").cast(pl.String).str.to_lowercase()
-    bulk = pl.concat_str(pl.lit("bulk "), when, ignore_nulls=True)
-    return export.select(
-        pl.when(kind.is_in(["bulk", "alert"])).then(bulk).otherwise(kind)
-    ).to_series()
 
 
 def _check_ids(table: pl.DataFrame, name: str) -> None:

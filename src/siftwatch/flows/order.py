@@ -12,7 +12,7 @@ from siftwatch.flows.schema import is_flows
 from siftwatch.flows.summary import ReadSummary
 
 # A sensor writes flows as they end, so a few rows, or a few minutes of them, can be in any order.
-_FEWEST_REVERSED, _FEWEST_SHUFFLED = 30, 1000
+_FEWEST_REVERSED, _FEWEST_SHUFFLED = 100, 1000
 _HOUR = 3600 * 10**6
 
 
@@ -22,12 +22,12 @@ def disorder(flows: pl.DataFrame) -> Literal["reversed", "shuffled"] | None:
         return None
     starts = flows["ts"].to_physical()
     steps = starts.diff()
-    if len(flows) >= _FEWEST_SHUFFLED and (steps < -_HOUR).sum() > len(flows) / 4:
-        return "shuffled"
-    if (steps < 0).sum() <= (steps > 0).sum():
-        return None
-    trend = pl.select(pl.corr(pl.lit(starts.rank()), pl.int_range(len(flows)))).item()
-    return "reversed" if trend < -0.5 else None
+    if (steps < 0).sum() > (steps > 0).sum():
+        trend = pl.select(pl.corr(pl.lit(starts.rank()), pl.int_range(len(flows)))).item()
+        if trend < -0.5:
+            return "reversed"
+    shuffled = len(flows) >= _FEWEST_SHUFFLED and (steps < -_HOUR).sum() > len(flows) / 4
+    return "shuffled" if shuffled else None
 
 
 def oldest_first(

@@ -24,6 +24,7 @@ class Pattern:
     name: str = ""
     kinds: dict[str, str] = field(default_factory=dict)
     ahead: list[Source] = field(default_factory=list)  # Files that may fill an empty column.
+    decimal_comma: bool = False  # Whether such a column turned out to have them.
 
     def check(self, layout: Layout, name: str) -> None:
         kinds = {_known_as(layout, column): kind for column, kind in layout.kinds.items()}
@@ -43,7 +44,9 @@ class Pattern:
             self._look_into(self.ahead.pop(0), options)
         self.ahead = []
         agreed = {n: self.kinds.get(_known_as(layout, n), kind) for n, kind in layout.kinds.items()}
-        return replace(layout, kinds=agreed)
+        return replace(
+            layout, kinds=agreed, decimal_comma=layout.decimal_comma or self.decimal_comma
+        )
 
     def _look_into(self, source: Source, options: ReadOptions) -> None:
         """A column that starts empty takes its kind from its first values, however late."""
@@ -53,7 +56,9 @@ class Pattern:
             assert not isinstance(file, CaptureFile)
             for cells in file.cells(self._empty(layout)):
                 for name in self._empty(layout):
-                    self.kinds[_known_as(layout, name)] = kind_of(cells[name], layout.decimal_comma)
+                    plain, comma = (kind_of(cells[name], comma) for comma in (False, True))
+                    self.decimal_comma |= plain != comma == "number"
+                    self.kinds[_known_as(layout, name)] = comma if comma == "number" else plain
                 if not self._empty(layout):
                     break
 

@@ -16,6 +16,7 @@ from siftwatch.flows.signatures import Signatures
 from siftwatch.flows.summary import Ledger
 from siftwatch.flows.syntax.layout import Layout
 from siftwatch.flows.values import (
+    UNSETTLED,
     is_blank,
     recode,
     slashed_date,
@@ -124,6 +125,11 @@ class SensorRows:
 
     def _times(self, cells: pl.Series) -> pl.Series:
         self._date = self._date or slashed_date(cells)
+        if self._date == UNSETTLED:
+            raise SiftwatchError(
+                f"{self._ledger.name}: {cells[0]!r} could have the day or the month first. "
+                "Save the times like 2024-04-19 08:30:00."
+            )
         comma = self._layout.decimal_comma
         times, local = to_times(cells, self._options.timezone, comma, self._date)
         if times.null_count() > cells.null_count():

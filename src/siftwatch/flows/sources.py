@@ -47,7 +47,7 @@ def find_sources(paths: Paths) -> list[Source]:
 def _by_rotation(paths: list[str | os.PathLike[str]]) -> list[str | os.PathLike[str]]:
     """As given, unless they are one folder's rotated logs, which a shell's * lists newest first."""
     named = [Path(path) for path in paths]
-    rotated = any(re.search(r"\.(log|json)[-.][0-9]", path.name) for path in named)
+    rotated = any(re.search(r"\.[a-z]+[-.][1-9]", path.name) for path in named)
     if rotated and len({path.parent for path in named}) == 1:
         return sorted(paths, key=lambda path: _age(Path(path).name))
     return paths
@@ -69,9 +69,9 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
 def _age(name: str) -> tuple[list[str], int]:
     """Oldest first: dates and numbers ascend, but logrotate's `.2` comes before its `.1`."""
     stem = re.sub(r"\.(gz|zst|bz2|xz)$", "", name)
-    rotated = re.fullmatch(r"(.*\.(?:log|json))\.(\d{1,3})", stem)
+    rotated = re.fullmatch(r"(.*\.[a-z]+)\.([1-9]\d{0,2})", stem)
     stem, turns = (rotated[1], int(rotated[2])) if rotated else (stem, 0)
-    stem = re.sub(r"(\.(?:log|json))([-.]\d.*)$", r"\2\1", stem)  # A dated eve.json is older.
+    stem = re.sub(r"(\.[a-z]+)([-.]\d.*)$", r"\2\1", stem)  # A dated eve.json is older.
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), stem).split("/"), -turns
 
 

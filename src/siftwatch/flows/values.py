@@ -26,6 +26,7 @@ _LOCAL = (
     "%d.%m.%Y %H:%M:%S%.f",
     "%d %b %Y %H:%M:%S%.f",
 )
+UNSETTLED = ""
 _END_OF_TIME = 7_258_118_400_000_000  # The year 2200, in microseconds.
 
 
@@ -81,12 +82,14 @@ def _number(text: str) -> float | None:
 
 
 def slashed_date(cells: pl.Series) -> str | None:
-    """How dates like 13/05/2024 are spelt, if some day past the 12th shows which comes first."""
+    """How dates like 13/05/2024 are spelt, if most cells have one. `UNSETTLED` if no day tells."""
     if cells.dtype != pl.String or not len(cells) or not re.match(r"\d\d?/", cells[0] or ""):
         return None
-    parts = cells.str.extract_groups(r"^(\d\d?)/(\d\d?)/\d{4}").struct.unnest()
+    parts = cells.str.extract_groups(r"^(\d\d?)/(\d\d?)/\d{4}").struct.unnest().drop_nulls()
+    if 2 * len(parts) <= len(cells):
+        return None
     first, second = ((part.cast(pl.Int8) > 12).any() for part in parts)
-    return None if first == second else "%d/%m/%Y" if first else "%m/%d/%Y"
+    return UNSETTLED if first == second else "%d/%m/%Y" if first else "%m/%d/%Y"
 
 
 def to_times(

@@ -38,7 +38,7 @@ class Answer(NamedTuple):
     label: str | None  # None is a skip
     chance: float | None = None
     flagged: bool | None = None
-    origin: str | None = None  # of an imported answer: its first kind, or `bulk` and a time
+    weight: float = 1.0  # the most that it may have; an exported answer keeps its own
 
 
 class AnswerLog:
@@ -89,7 +89,7 @@ class AnswerLog:
         self, kind: Kind, answers: Sequence[Answer], who: str | None = None, **about: Any
     ) -> int:
         """Append answers as one action, overriding earlier ones. `about` goes to `act`."""
-        weights = _weigh(answers, kind)
+        weights = _weigh(answers, *_SHARES[kind])
         with self._db.writing() as connection:
             # Even an answer that does not train displaces one that did.
             teaches = any(weights) or any(a.label and self._trains(a.row) for a in answers)
@@ -111,8 +111,9 @@ class AnswerLog:
             if old not in self.families():
                 raise SiftwatchError(f"There is no family {old!r}.")
             new = self.family(new, besides=old)
+            merges = new in self._labels()
             connection.execute("UPDATE verdicts SET label = ? WHERE label = ?", (new, old))
-            return self.act("rename", who, old=old, new=new)
+            return self.act("rename", who, old=old, new=new, merges=merges)
 
     def renames(self) -> list[tuple[int, str, str]]:
         """(action, old name, new name) of those that stand, oldest first."""
@@ -123,6 +124,14 @@ class AnswerLog:
 
     def present_name(self, family: str, since: int) -> str:
         """What a family is called now, if it had this name as of that action."""
+        # A name that came from a renaming goes back with it. One that was merged into stays.
+        for detail in self._db.column(
+            "SELECT a.detail FROM actions u JOIN actions a ON a.id = u.undoes "
+            "WHERE a.kind = 'rename' AND a.id <= ?1 AND u.id > ?1 ORDER BY a.id DESC",
+            since,
+        ):
+            if family == (undone := json.loads(detail))["new"] and not undone.get("merges"):
+                family = undone["old"]
         for action, old, new in self.renames():
             if action > since and family == old:
                 family = new
@@ -220,7 +229,7 @@ class AnswerLog:
     def in_force(self) -> list[Any]:
         """Each answered flow with its label and where that came from, oldest first."""
         return self._db.rows(
-            "SELECT uid, ts, v.label, who, at AS 'when', kind, note FROM verdicts v "
+            "SELECT uid, ts, v.label, who, at AS 'when', kind, note, v.weight FROM verdicts v "
             "JOIN answers USING (row, action) JOIN actions ON id = action ORDER BY action, row"
         )
 
@@ -275,16 +284,14 @@ def analyst() -> str:
         return "analyst"
 
 
-def _weigh(answers: Sequence[Answer], kind: Kind) -> list[float]:
-    """An export's bulk answers stay capped, or they would crowd out the questions beside them."""
+def _weigh(answers: Sequence[Answer], most: int, total: float) -> list[float]:
     places = defaultdict(list)
     for place, answer in enumerate(answers):
-        if answer.label is not None:
-            places[answer.label, answer.origin or kind].append(place)
+        if answer.label is not None and answer.weight:
+            places[answer.label].append(place)
     weights = [0.0] * len(answers)
-    for (_, origin), members in places.items():
-        most, total = _SHARES["bulk" if origin.startswith("bulk") else kind]
+    for members in places.values():
         chosen = random.Random(0).sample(members, min(most, len(members)))
         for place in chosen:
-            weights[place] = min(1, total / len(chosen))
+            weights[place] = min(answers[place].weight, total / len(chosen))
     return weights

@@ -11,9 +11,8 @@ from typing import Any
 import polars as pl
 
 from siftwatch.errors import SiftwatchError
-from siftwatch.files import JOURNAL, replacing
-from siftwatch.flows import ReadOptions, columns_in, read_label_file, spreadsheet_safe
-from siftwatch.flows.labelling import is_export
+from siftwatch.files import JOURNAL, replacing, spare_others
+from siftwatch.flows import ReadOptions, read_label_file, spreadsheet_safe
 from siftwatch.flows.schema import ISO_TIME
 from siftwatch.labels import BENIGN
 from siftwatch.workspace.answers import Answer, AnswerLog
@@ -22,7 +21,10 @@ from siftwatch.workspace.storage.database import Database, Unavailable
 from siftwatch.workspace.storage.kept import KeptFlows
 from siftwatch.workspace.storage.store import ROW, FlowStore, identity_of
 
-_EXPORTED = ["uid", "ts", "label", "who", "when", "kind", "note"]
+_EXPORTED = pl.Schema(
+    dict.fromkeys(("uid", "ts", "label", "who", "when", "kind", "note"), pl.String)
+    | {"weight": pl.Float64}
+)
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +44,7 @@ def import_labels(database: Database, path: str | PathLike[str], options: ReadOp
     flows = store.scan()
     identity = identity_of(flows.collect_schema())
     keys = [name for name in identity if name in labels.columns]
-    labels = labels.drop_nulls("label").unique(keys, keep="last").select(*keys, "^(label|origin)$")
+    labels = labels.drop_nulls("label").unique(keys, keep="last").select(*keys, "^(label|weight)$")
     if KeptFlows(database).edition:
         flows = pl.concat([flows, KeptFlows(database).read().lazy()], how="diagonal_relaxed")
     found = flows.select(ROW, *identity).join(labels.lazy(), on=keys).collect().sort(ROW)
@@ -58,8 +60,8 @@ def import_labels(database: Database, path: str | PathLike[str], options: ReadOp
         name: name if name == BENIGN else log.family(name) for name in matched["label"].unique()
     }
     answers = answers_for(matched, pl.col("label").replace_strict(names))
-    if "origin" in matched.columns:
-        answers = [a._replace(origin=o) for a, o in zip(answers, matched["origin"], strict=True)]
+    if "weight" in matched.columns:
+        answers = [a._replace(weight=w) for a, w in zip(answers, matched["weight"], strict=True)]
     action = log.record("import", answers, file=Path(path).name)
     named = found.n_unique(keys)
     return Imported(matched.height, labels.height - named, named - matched.height, mapping, action)
@@ -73,20 +75,14 @@ def answers_for(flows: pl.DataFrame, label: pl.Expr) -> list[Answer]:
 
 
 def export_labels(database: Database, path: str | PathLike[str]) -> int:
-    # `export` and `import` are one word apart.
-    if (columns := columns_in(Path(path))) is not None and not is_export(columns):
-        raise SiftwatchError(
-            f"{path} is a log or table, and no earlier export. Choose another name."
-        )
+    spare_others(Path(path), rb"\W*uid\W.*who\W+when\W", "export")  # `import` is one word away
     try:
         database.check_usable()
         database.check_integrity()
         rows = AnswerLog(database).in_force()
     except Unavailable:
         rows = _rescued(database.folder)
-    answers = pl.DataFrame(
-        list(map(tuple, rows)), dict.fromkeys(_EXPORTED, pl.String), orient="row"
-    )
+    answers = pl.DataFrame(list(map(tuple, rows)), _EXPORTED, orient="row")
     if not answers["ts"].count():  # a table's rows have no times
         answers = answers.drop("ts")
     with replacing(Path(path)) as file:

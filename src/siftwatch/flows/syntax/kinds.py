@@ -14,7 +14,8 @@ _TIMESTAMP = (
     r"^(\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|(\d\d?[ -][A-Za-z]{3,9}|[A-Za-z]{3,9} \d\d?,?)[ -]\d{4})"
     r"(,?[ T]\d{1,2}:\d\d.*)?$|^\d\d?:\d\d:\d\d(\.\d+)?$"
 )
-_MEASURE = r"(?i)^([$€£] ?[\d.,]+|-?[\d.,]+ ([kmgt]?i?(b|bit|byte|bp|b/)s?|[kmg]|[mµun]?s(ec)?))$"
+_UNIT = r" [bkmgs]| ?([kmgt]i?b|[kmgt]?(bit|byte|bp|b/)s?|[mµun]s|sec)"  # But 5G is a word.
+_MEASURE = rf"(?i)^([$€£] ?[\d.,]+|-?[\d.,]+({_UNIT}))$"
 
 
 def column_kinds(sample: pl.DataFrame, decimal_comma: bool = False) -> dict[str, str]:

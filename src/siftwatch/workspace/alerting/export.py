@@ -13,8 +13,8 @@ from siftwatch.alerts.rules import Rule
 from siftwatch.alerts.suspects import judge
 from siftwatch.errors import SiftwatchError
 from siftwatch.features.context import with_context
-from siftwatch.files import replacing
-from siftwatch.flows import FLOW_SCHEMA, columns_in
+from siftwatch.files import replacing, spare_others
+from siftwatch.flows import FLOW_SCHEMA
 from siftwatch.learner.detector import Detector
 from siftwatch.learner.packing import pack, unpack
 from siftwatch.workspace.storage.models import read_model
@@ -23,10 +23,8 @@ _RULES = "rules.json"
 
 
 def export_model(detector: Detector, rules: Sequence[Rule], path: Path) -> None:
-    if columns_in(path) is not None:
-        raise SiftwatchError(
-            f"{path} is a log or table, and no earlier model. Choose another name."
-        )
+    if path.suffix != ".model":  # such a file may be damaged past knowing
+        spare_others(path, rb"PK.{28}array0\.npy", "model")
     packed = io.BytesIO(pack(detector))
     with zipfile.ZipFile(packed, "a", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(_RULES, json.dumps([asdict(rule) for rule in rules]))

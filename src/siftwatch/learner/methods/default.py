@@ -168,7 +168,7 @@ class Default(Method):
         mixed = votes.suspect[groups] & (classes == 0)
         presumed = presumed[~np.isin(self._sample, answers.rows) & ~mixed]
         # Where attacks are common they must leave, or they would teach the trees to ignore them.
-        stand_ins = np.clip(FEWEST_BENIGN - (~answers.attacks).sum(), 0, len(presumed))
+        stand_ins = int(np.clip(FEWEST_BENIGN - (~answers.attacks).sum(), 0, len(presumed)))
         jury = attack_forest(answered, presumed, stand_ins, rng, trees=32, tries=8, halves=True)
         convicted = jury.predict(presumed.X)[0] > self.conviction
         return presumed[~convicted | (presumed.classes > 0)]

@@ -88,7 +88,7 @@ def direction(workspace: Workspace, flow: pl.DataFrame) -> str:
 def _nearest(parts: list[Part], row: int) -> list[Part]:
     ranked = sorted(parts, key=lambda part: max(part.first_row - row, row - part.last_row))
     within = np.cumsum([part.flows for part in ranked]) <= _MOST_READ
-    return ranked[: max(1, within.sum())]
+    return ranked[: max(1, int(within.sum()))]
 
 
 def _involves(address: str) -> pl.Expr:

@@ -56,9 +56,10 @@ def test_every_answer_outlives_a_damaged_file(file, harm, small, inputs, tmp_pat
     assert answers(Workspace.open(tmp_path / "new")) == expected
 
 
-def test_a_database_that_has_lost_its_latest_answers_is_noticed(small, tmp_path):
+@pytest.mark.parametrize("lost", [["q1"], ["q1", "q2"]])
+def test_a_database_that_has_lost_its_latest_answers_is_noticed(lost, small, tmp_path):
     """As when a workspace is copied without SQLite's write-ahead log."""
-    for question in ("q1", "q2"):
+    for question in lost:
         small.answer(question, "attack", "latest")
     copy = shutil.copytree(small.path, tmp_path / "copy", ignore=shutil.ignore_patterns("*-wal"))
     with pytest.raises(SiftwatchError, match=r"ends at action.*siftwatch labels export"):
@@ -67,12 +68,14 @@ def test_a_database_that_has_lost_its_latest_answers_is_noticed(small, tmp_path)
     assert rescued == run("labels", "export", "-", "-w", small.path) and "latest" in rescued
 
 
-def test_the_journal_outlives_a_failed_commit_and_a_torn_line(small, tmp_path):
+def test_the_journal_outlives_a_failed_commit_and_a_torn_line(small):
+    with pytest.raises(KeyboardInterrupt), small.database.writing():
+        number = small.answer("q1", "attack", "never committed")
+        raise KeyboardInterrupt
+    small.database.store_settings({})  # a later commit must not vouch for it
     small.database.close()
-    shutil.copy(small.database.path, tmp_path / "before")
-    number = small.answer("q1", "attack", "never committed")
-    small.database.close()
-    shutil.copy(tmp_path / "before", small.database.path)
+    assert b"never committed" in (small.path / "actions.jsonl").read_bytes()
+    assert "never committed" not in run("status", "-w", small.path)
     rewrite(small.path / "actions.jsonl", lambda content: content + b'[[%d,"quest' % number)
     run("answer", "q4", "attack", "--family", "worm", "-w", small.path)
     expected = run("labels", "export", "-", "-w", small.path)
@@ -82,7 +85,7 @@ def test_the_journal_outlives_a_failed_commit_and_a_torn_line(small, tmp_path):
 
 def test_a_journal_with_gaps_says_so(small, tmp_path, caplog):
     small.database.close()
-    rewrite(small.path / "actions.jsonl", lambda content: content.split(b"\n", 3)[3])
+    rewrite(small.path / "actions.jsonl", lambda content: content[content.index(b"[[4,") :])
     small.database.path.unlink()
     assert Workspace(small.path).export_labels(tmp_path / "answers.csv") == 18
     assert "lacks 3 of the actions" in caplog.text

@@ -71,7 +71,7 @@ class AnswerLog:
             about = (note, json.dumps(detail), undoes)
             action = (number, kind, who or analyst(), now(), model, teaches, *about)
             self._insert(action, answers)
-            journal.append(self._db.folder, action, answers)
+            self._db.copy_to_journal(action, answers)
         return number
 
     def replay(self, entries: Iterable[tuple[journal.Row, Sequence[journal.Row]]]) -> int:

@@ -4,7 +4,7 @@ import json
 import shlex
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from importlib.resources import files
@@ -75,9 +75,9 @@ class Database:
                 f"reads up to {FORMAT}. Upgrade siftwatch to open it."
             )
         # One that was copied without its write-ahead log, or from a backup, looks sound.
-        begun = journal.last_number(self.folder)
-        if begun > (last := self.value("SELECT max(id) FROM actions") or 0) + 1:
-            cause = f"this database ends at action {last}, and {JOURNAL} goes on to {begun}"
+        committed = journal.last_committed(self.folder)
+        if committed > (last := self.value("SELECT max(id) FROM actions") or 0):
+            cause = f"this database ends at action {last}, and {JOURNAL} goes on to {committed}"
             raise Damaged.of(self.folder, self.path, cause)
 
     def check_integrity(self) -> None:
@@ -107,6 +107,11 @@ class Database:
         """All of the block's changes happen, or none. Nested blocks join the outermost."""
         with self._transaction("BEGIN IMMEDIATE") as connection:
             yield connection
+
+    def copy_to_journal(self, action: journal.Row, answers: Sequence[journal.Row]) -> None:
+        """For the one action of the open transaction. Its commit is noted there too."""
+        journal.append(self.folder, action, answers)
+        self._local.unconfirmed = action[0]
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -171,8 +176,11 @@ class Database:
                 yield connection
                 return
             connection.execute(begin)
+            self._local.unconfirmed = None
             with connection:
                 yield connection
+            if self._local.unconfirmed:
+                journal.confirm(self.folder, self._local.unconfirmed)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

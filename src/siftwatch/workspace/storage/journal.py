@@ -1,7 +1,7 @@
 """A second copy of each action and its answers, for when the database is damaged or behind.
 
-A line is written before its action is committed. If the commit then fails, a later line bears the
-same number, and so supersedes it.
+An action's line is written before it is committed, and a line with its number alone after. If the
+commit fails, a later action bears the same number, and so supersedes it.
 """
 
 import json
@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from siftwatch.errors import SiftwatchError
 from siftwatch.files import JOURNAL, appending
 
 Row = Sequence[Any]
@@ -22,22 +23,30 @@ def append(folder: Path, action: Row, answers: Sequence[Row]) -> None:
         file.write(json.dumps([action, answers], separators=(",", ":")).encode() + b"\n")
 
 
-def last_number(folder: Path) -> int:
-    """Of the last action that was begun, or 0. One line can hold a million answers."""
+def confirm(folder: Path, number: int) -> None:
+    # The action is stored, so a full disk must not make it look failed.
+    with suppress(SiftwatchError), appending(folder / JOURNAL) as file:
+        file.write(b"%d\n" % number)
+
+
+def last_committed(folder: Path) -> int:
+    """An action's number that the database must have reached. A line can hold a million answers."""
     with (
-        suppress(FileNotFoundError, ValueError),  # an empty file cannot be mapped
+        suppress(FileNotFoundError, ValueError),  # no file, an empty one, or a torn line
         (folder / JOURNAL).open("rb") as file,
         mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as lines,
     ):
         start = lines.rfind(b"\n", 0, len(lines) - 1) + 1
-        if number := re.match(rb"\[\[([0-9]+),", lines[start : start + 30]):
-            return int(number[1])
+        opening = lines[start : start + 30]
+        if begun := re.match(rb"\[\[([0-9]+),", opening):
+            return int(begun[1]) - 1
+        return int(opening)
     return 0
 
 
 def entries(folder: Path) -> Iterator[tuple[Row, Sequence[Row]]]:
     with (folder / JOURNAL).open("rb") as file:
         for line in file:
-            with suppress(ValueError):  # a line that a crash cut short
+            with suppress(ValueError, TypeError):  # a line that a crash cut short, or a number
                 action, answers = json.loads(line)
                 yield action, answers

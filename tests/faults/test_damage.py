@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 from faults.steps import run
+from traffic import siftwatch
 
 from siftwatch import SiftwatchError, Workspace
 from siftwatch.workspace.alerting.inbox import Inbox
@@ -66,6 +67,16 @@ def test_a_database_that_has_lost_its_latest_answers_is_noticed(lost, small, tmp
         run("answer", "q3", "benign", "-w", copy)
     rescued = run("labels", "export", "-", "-w", copy)
     assert rescued == run("labels", "export", "-", "-w", small.path) and "latest" in rescued
+
+
+def test_after_a_command_the_database_is_whole_without_its_log(small, tmp_path):
+    """Even while another program has it open, as `small` does here."""
+    siftwatch("answer", "q1", "attack", "--family", "latest", "-w", small.path)
+    copy = shutil.copytree(small.path, tmp_path / "copy", ignore=shutil.ignore_patterns("*-wal"))
+    assert "latest" in answers(Workspace.open(copy)).values()
+    small.database.close()
+    siftwatch("answer", "q2", "benign", "-w", small.path)
+    assert list(small.path.glob("workspace.sqlite*")) == [small.database.path]
 
 
 def test_the_journal_outlives_a_failed_commit_and_a_torn_line(small):

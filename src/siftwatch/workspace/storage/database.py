@@ -4,8 +4,9 @@ import json
 import shlex
 import sqlite3
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from importlib.resources import files
 from pathlib import Path
@@ -49,6 +50,7 @@ class Database:
     def __init__(self, folder: Path) -> None:
         self.folder, self.path = folder, folder / DATABASE
         self._local = threading.local()
+        weakref.finalize(self, _close, self._local)  # at exit, if not before
 
     def create(self, settings: dict[str, Any]) -> bool:
         """Set up a new file. False if it was set up already. The caller holds a lock."""
@@ -138,8 +140,7 @@ class Database:
 
     def close(self) -> None:
         """Close this thread's connection. It reopens on next use."""
-        if connection := vars(self._local).pop("connection", None):
-            connection.close()
+        _close(self._local)
 
     def _format(self) -> int:
         """0 where there is no workspace. One that has lost its database must not pass for none."""
@@ -194,6 +195,14 @@ class Database:
             if advice := _ADVICE.get(getattr(error, "sqlite_errorcode", 0) & 0xFF):
                 raise Unavailable(f"{self.path}: {error}. {advice}") from error
             raise Damaged.of(self.folder, self.path, error) from error
+
+
+def _close(local: threading.local) -> None:
+    """First fold the write-ahead log into the file, for people take the file to be all of it."""
+    if connection := vars(local).pop("connection", None):
+        with suppress(sqlite3.Error):  # then the log stays, and nothing is lost
+            connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        connection.close()
 
 
 def iso(moment: datetime | None) -> str | None:

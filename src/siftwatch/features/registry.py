@@ -1,0 +1,57 @@
+"""Every feature that is computed from other flows: its name, its version and its wording.
+
+A workspace caches these columns, and computes them again when `version()` changes. Raise a
+feature's version whenever its values change. This module has no heavy imports.
+"""
+
+import zlib
+from typing import NamedTuple
+
+
+class Feature(NamedTuple):
+    """One with a `title` can be shown to an analyst. Only the strongest of a `topic` is."""
+
+    topic: str = ""
+    title: str = ""
+    unit: str = ""  # "bytes", "seconds", "share" or none
+    version: int = 1
+
+
+CONTEXT = {
+    "src_flows_1m": Feature("rate", "Flows from this source in a minute"),
+    "src_peers_1m": Feature("hosts", "Hosts this source contacted in a minute"),
+    "src_ports_1m": Feature("ports", "Ports this source tried in a minute"),
+    "src_failed_1m": Feature(unit="share"),
+    "dst_flows_1m": Feature("load", "Flows to this destination in a minute"),
+    "dst_peers_1m": Feature("callers", "Sources that contacted this destination in a minute"),
+    "dst_ports_1m": Feature(),
+    "dst_failed_1m": Feature(unit="share"),
+    "src_flows_1h": Feature("rate", "Flows from this source in an hour"),
+    "src_peers_1h": Feature("hosts", "Hosts this source contacted in an hour"),
+    "src_ports_1h": Feature(),
+    "src_failed_1h": Feature("failures", "This source's flows that failed in an hour", "share"),
+    "dst_flows_1h": Feature(),
+    "dst_peers_1h": Feature("callers", "Sources that contacted this destination in an hour"),
+    "dst_ports_1h": Feature("ports", "Ports tried on this destination in an hour"),
+    "dst_failed_1h": Feature(unit="share"),
+    "repeats_1m": Feature("repeats", "Repeats of this conversation in a minute"),
+    "repeats_1h": Feature("repeats", "Repeats of this conversation in an hour"),
+    "pair_ports_1h": Feature("ports", "Ports this source tried on this host in an hour"),
+    "port_peers_1h": Feature("hosts", "Hosts this source tried on this port in an hour"),
+    "interval": Feature(unit="seconds"),
+    "regularity": Feature("timing", "Regularity of this conversation's timing", "share"),
+}
+
+# A flow's own columns that can stand out. They come from the log, so nothing caches them.
+VOLUMES = {
+    "duration": Feature("duration", "Duration", "seconds"),
+    "src_bytes": Feature("sent", "Data sent", "bytes"),
+    "src_packets": Feature("sent", "Packets sent"),
+    "dst_bytes": Feature("received", "Data received", "bytes"),
+    "dst_packets": Feature("received", "Packets received"),
+}
+
+
+def version() -> int:
+    """A number that changes when a context feature is added, removed or given a new version."""
+    return zlib.crc32(repr(sorted((name, f.version) for name, f in CONTEXT.items())).encode())

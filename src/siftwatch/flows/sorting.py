@@ -1,0 +1,158 @@
+"""An external merge sort, for rows that are usually almost in order.
+
+A sensor logs a flow when it ends, so the last line of a log can hold its earliest start, and
+nothing can be given out before all of it is read. Batches that follow on from each other wait as
+they came. Only the rows that are behind them are sorted into runs, as in a textbook merge sort.
+"""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from itertools import chain
+from typing import IO, Literal, NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from siftwatch.errors import SiftwatchError
+from siftwatch.flows.schema import is_flows
+
+BATCH_ROWS = 100_000
+_MEMORY_ROWS = 1_000_000  # further rows wait in a temporary file
+_PLAIN_BYTES = 2 << 30  # beyond this the file is compressed, which takes twice the time
+_RUN_ROWS, _BLOCK_ROWS, _MOST_RUNS = 500_000, 8192, 128
+_STRAYS = 8  # so few wild keys in a batch do not put all the later batches behind it
+MOST_TIES = 1_000_000  # rows of one key that are sure to come out in one batch
+_LOWEST = -(2**63)
+
+
+class _Block(NamedTuple):
+    first: int  # rows with a lower key are in another block too, and are passed over in this one
+    load: Callable[[], pl.DataFrame]
+
+
+def in_time_order(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Flows by start, and then by uid. A table has no times, so its rows pass as they come."""
+    batches = iter(batches)
+    for first in batches:
+        rest = chain([first], batches)
+        yield from sorted_by(rest, "ts", "uid") if is_flows(first) else rest
+
+
+def sorted_by(
+    batches: Iterable[pl.DataFrame], key: str, ties: str | None = None
+) -> Iterator[pl.DataFrame]:
+    """The rows in batches, by a column of integers or times. Equal keys share a batch."""
+    with ExitStack() as files:
+        sorter = _Sorter(key, ties, files)
+        for batch in filter(len, batches):
+            sorter.add(batch)
+        yield from sorter.finish()
+
+
+class _Sorter:
+    def __init__(self, key: str, ties: str | None, files: ExitStack) -> None:
+        self._key, self._ties, self._files = key, ties, files
+        self._in_order: list[_Block] = []
+        self._reached = _LOWEST
+        self._behind: list[pl.DataFrame] = []
+        self._runs: list[list[_Block]] = []
+        self._rows_in_memory = 0
+        self._file: IO[bytes] | None = None
+
+    def add(self, batch: pl.DataFrame) -> None:
+        keys = self._keys(batch)
+        behind = keys < self._reached
+        if behind.any():
+            self._behind.append(batch.filter(behind))
+        if not behind.all():
+            block = batch if behind.mean() < 0.2 else batch.filter(~behind)
+            self._in_order.append(_Block(self._reached, self._put(block)))
+            place = max(len(keys) - 1 - _STRAYS, 0)
+            self._reached = max(self._reached, int(np.partition(keys, place)[place]))
+        if sum(map(len, self._behind)) >= _RUN_ROWS:
+            self._end_run()
+
+    def finish(self) -> Iterator[pl.DataFrame]:
+        self._end_run()
+        return self._merge([self._in_order, *self._runs])
+
+    def _end_run(self) -> None:
+        if self._behind:
+            run, _ = self._sort([(frame, _LOWEST) for frame in self._behind])
+            self._behind = []
+            self._runs.append(self._as_blocks([run]))
+        if len(self._runs) == _MOST_RUNS:  # a merge holds a block of each run in memory
+            self._runs = [self._as_blocks(self._merge(self._runs))]
+
+    def _as_blocks(self, run: Iterable[pl.DataFrame]) -> list[_Block]:
+        blocks = (block for frame in run for block in frame.iter_slices(_BLOCK_ROWS))
+        return [_Block(int(self._keys(block)[0]), self._put(block)) for block in blocks]
+
+    def _merge(self, runs: list[list[_Block]]) -> Iterator[pl.DataFrame]:
+        """Whatever is loaded and lies before the next block's first key is final."""
+        waiting = sorted((b for run in runs for b in run), key=lambda block: block.first)[::-1]
+        for run in runs:
+            run.clear()  # so that a block's memory is freed once it has been merged
+        left: list[tuple[pl.DataFrame, int]] = []
+        while waiting:
+            wanted, loaded = max([BATCH_ROWS, *(len(frame) for frame, _ in left)]), 0
+            while waiting and loaded < wanted:
+                first, load = waiting.pop()
+                left.append((load(), first))
+                loaded += len(left[-1][0])
+            rows, keys = self._sort(left)
+            final = int(np.searchsorted(keys, waiting[-1].first)) if waiting else len(keys)
+            if waiting and not final and len(keys) > MOST_TIES and keys[MOST_TIES] == keys[0]:
+                final = MOST_TIES  # memory stays bounded even if the sensor's clock has stopped
+            yield from _in_batches(rows, keys[:final])
+            left = [(rows.slice(final), _LOWEST)]
+
+    def _sort(self, frames: list[tuple[pl.DataFrame, int]]) -> tuple[pl.DataFrame, NDArray]:
+        """The rows of each frame from its lowest key on, in order, and their keys."""
+        rows = pl.concat((frame for frame, _ in frames), how="diagonal_relaxed", rechunk=True)
+        keys = self._keys(rows)
+        lowest = np.repeat([first for _, first in frames], [len(frame) for frame, _ in frames])
+        order = np.flatnonzero(keys >= lowest)
+        order = order[np.argsort(keys[order])]
+        keys = keys[order]
+        if self._ties and (same := keys[1:] == keys[:-1]).any():
+            tied = np.flatnonzero(np.append(same, False) | np.insert(same, 0, False))
+            among = rows.select(self._key, self._ties)[order[tied]]
+            order[tied] = order[tied][among.select(pl.arg_sort_by(among.columns)).to_series()]
+        return rows[order], keys
+
+    def _keys(self, rows: pl.DataFrame) -> NDArray[np.int64]:
+        return rows[self._key].to_physical().cast(pl.Int64).to_numpy()
+
+    def _put(self, rows: pl.DataFrame) -> Callable[[], pl.DataFrame]:
+        """Keep the rows, and return the function that gives them back."""
+        if self._rows_in_memory + len(rows) <= _MEMORY_ROWS:
+            self._rows_in_memory += len(rows)
+            return lambda: rows
+        try:
+            # It has no name, so that it vanishes even if the process is killed.
+            file = self._file = self._file or self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            start = file.tell()
+            compression: Literal["lz4"] | None = "lz4" if start > _PLAIN_BYTES else None
+            packed = rows.write_ipc(None, compression=compression)
+            size = file.write(packed.getbuffer())
+            file.flush()
+        except OSError as error:
+            raise SiftwatchError(
+                f"{tempfile.gettempdir()}: cannot put the flows in order here: {error.strerror}. "
+                "Make room, or set TMPDIR to a larger disk."
+            ) from None
+        return lambda: pl.read_ipc(os.pread(file.fileno(), size, start))
+
+
+def _in_batches(rows: pl.DataFrame, keys: NDArray) -> Iterator[pl.DataFrame]:
+    """As many rows as there are keys, cut only where the key changes."""
+    start = 0
+    while start < len(keys):
+        last = start + BATCH_ROWS if len(keys) - start > 2 * BATCH_ROWS else len(keys)
+        stop = int(np.searchsorted(keys, keys[last - 1], side="right"))
+        yield rows.slice(start, stop - start)
+        start = stop

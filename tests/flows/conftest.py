@@ -31,5 +31,5 @@ def read(save):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Makes a small file span many blocks, as a large one does."""
-    monkeypatch.setattr("siftwatch.flows.streams._HEAD_BYTES", 4000)
-    monkeypatch.setattr("siftwatch.flows.syntax.lines.BLOCK_BYTES", 3001)
+    monkeypatch.setattr("siftwatch.flows.io.streams._HEAD_BYTES", 4000)
+    monkeypatch.setattr("siftwatch.flows.parse.lines.BLOCK_BYTES", 3001)

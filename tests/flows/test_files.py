@@ -51,7 +51,7 @@ def test_other_named_files_are_read_as_given(read, save):
 
 
 def test_a_log_that_lists_the_newest_first_is_turned_round(office, read, save, monkeypatch):
-    monkeypatch.setattr("siftwatch.flows.syntax.lines.BLOCK_BYTES", 500_000)
+    monkeypatch.setattr("siftwatch.flows.parse.lines.BLOCK_BYTES", 500_000)
     lines = office.monday.read_bytes().splitlines(keepends=True)
     path, expected = save(b"".join(lines[:7] + lines[:6:-1])), read_flows(office.monday)
     flows, summary = read(path)

@@ -100,7 +100,7 @@ def test_parts_give_the_readers_flows_and_summary(size, read, tmp_path):
 
 
 def test_pairing_does_not_depend_on_blocks(read, monkeypatch, request):
-    monkeypatch.setattr("siftwatch.flows.pairing.WINDOW", 30)
+    monkeypatch.setattr("siftwatch.flows.normalise.pairing.WINDOW", 30)
     flows = traffic(200)
     header, *lines = WRITERS["vpc"](flows).splitlines(keepends=True)
     noise = random.Random(0)

@@ -151,7 +151,9 @@ def test_identical_rows_get_distinct_ids_however_far_apart(read, monkeypatch, re
     text = TABLES["kdd"](traffic(70)) * 9
     whole = read(text)[0]["uid"]
     request.getfixturevalue("small_blocks")
-    monkeypatch.setattr("siftwatch.flows.identity._RUN", 64)  # So that most ranks come from disk.
+    monkeypatch.setattr(
+        "siftwatch.flows.normalise.identity._RUN", 64
+    )  # So that most ranks come from disk.
     assert whole.n_unique() == 630 and read(text)[0]["uid"].equals(whole)
 
 

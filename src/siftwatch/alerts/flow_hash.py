@@ -6,7 +6,7 @@ from typing import Any
 import communityid
 from communityid import icmp, icmp6
 
-from siftwatch.flows.protocols import protocol_name
+from siftwatch.flows import protocol_name
 
 _ICMPV6 = 58
 _NUMBERS = {protocol_name(str(number)): number for number in range(256) if number != _ICMPV6}

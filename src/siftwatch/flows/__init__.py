@@ -5,21 +5,25 @@ from typing import TYPE_CHECKING
 from siftwatch.lazy import exports
 
 if TYPE_CHECKING:
-    from siftwatch.flows.columns import feature_columns, feature_values
-    from siftwatch.flows.feed import Feed
+    from siftwatch.flows.decoder import Feed
+    from siftwatch.flows.formats.protocols import protocol_name
+    from siftwatch.flows.io.files import InputFile, Paths
     from siftwatch.flows.labelling import read_label_file, read_labels, require_benign
     from siftwatch.flows.options import ReadOptions
+    from siftwatch.flows.parse.columns import feature_columns, feature_values
+    from siftwatch.flows.parse.spreadsheet import spreadsheet_safe
     from siftwatch.flows.parts import Part, partitions
     from siftwatch.flows.reader import Reader, read_flows
     from siftwatch.flows.schema import FLOW_SCHEMA, is_flow, is_flows
-    from siftwatch.flows.spreadsheet import spreadsheet_safe
     from siftwatch.flows.summary import ReadSummary
     from siftwatch.flows.writing import write_flows
 
 __all__ = [
     "FLOW_SCHEMA",
     "Feed",
+    "InputFile",
     "Part",
+    "Paths",
     "ReadOptions",
     "ReadSummary",
     "Reader",
@@ -28,6 +32,7 @@ __all__ = [
     "is_flow",
     "is_flows",
     "partitions",
+    "protocol_name",
     "read_flows",
     "read_label_file",
     "read_labels",
@@ -37,14 +42,18 @@ __all__ = [
 ]
 __getattr__ = exports(
     __name__,
-    columns=["feature_columns", "feature_values"],
-    feed=["Feed"],
-    labelling=["read_label_file", "read_labels", "require_benign"],
-    options=["ReadOptions"],
-    parts=["Part", "partitions"],
-    reader=["Reader", "read_flows"],
-    schema=["FLOW_SCHEMA", "is_flow", "is_flows"],
-    spreadsheet=["spreadsheet_safe"],
-    summary=["ReadSummary"],
-    writing=["write_flows"],
+    **{
+        "decoder": ["Feed"],
+        "formats.protocols": ["protocol_name"],
+        "io.files": ["InputFile", "Paths"],
+        "labelling": ["read_label_file", "read_labels", "require_benign"],
+        "options": ["ReadOptions"],
+        "parse.columns": ["feature_columns", "feature_values"],
+        "parse.spreadsheet": ["spreadsheet_safe"],
+        "parts": ["Part", "partitions"],
+        "reader": ["Reader", "read_flows"],
+        "schema": ["FLOW_SCHEMA", "is_flow", "is_flows"],
+        "summary": ["ReadSummary"],
+        "writing": ["write_flows"],
+    },
 )

@@ -5,12 +5,12 @@ from unicodedata import normalize
 import polars as pl
 
 from siftwatch.errors import SiftwatchError, naming
-from siftwatch.flows.columns import CHOSEN, feature_columns, label_columns, plain_name
+from siftwatch.flows.io.files import Paths
 from siftwatch.flows.options import ReadOptions
+from siftwatch.flows.parse.columns import CHOSEN, feature_columns, label_columns, plain_name
+from siftwatch.flows.parse.values import to_times
 from siftwatch.flows.reader import Reader
 from siftwatch.flows.schema import is_flows
-from siftwatch.flows.sources import Paths
-from siftwatch.flows.values import to_times
 from siftwatch.labels import ATTACK, BENIGN, read_label
 
 Meanings = dict[str, str | None]

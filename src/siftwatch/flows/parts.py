@@ -8,26 +8,25 @@ from itertools import islice
 import polars as pl
 
 from siftwatch.flows.decoder import Decoder
-from siftwatch.flows.files import OpenFile, TextFile, open_file
 from siftwatch.flows.formats import candidates, sensor_of
+from siftwatch.flows.formats.recognition import without_mark
+from siftwatch.flows.io.files import InputFile, Paths, WrongKind, find_files
+from siftwatch.flows.io.streams import open_stream, reporting
+from siftwatch.flows.opening import OpenFile, TextFile, open_file
 from siftwatch.flows.options import ReadOptions
 from siftwatch.flows.order import disorder
-from siftwatch.flows.reader import in_batches, read_source
-from siftwatch.flows.recognition import without_mark
-from siftwatch.flows.selection import Pattern, choose
-from siftwatch.flows.sources import Paths, Source, find_sources
-from siftwatch.flows.streams import open_stream, reporting
+from siftwatch.flows.parse import zeek_header
+from siftwatch.flows.parse.layout import Layout
+from siftwatch.flows.parse.lines import BLOCK_BYTES, LONGEST_LINE, blocks, count_lines
+from siftwatch.flows.reader import Pattern, choose, in_batches, read_file
 from siftwatch.flows.summary import Ledger, ReadSummary
-from siftwatch.flows.syntax import zeek_header
-from siftwatch.flows.syntax.layout import Layout, WrongKind
-from siftwatch.flows.syntax.lines import BLOCK_BYTES, LONGEST_LINE, blocks, count_lines
 
 
 @dataclass(frozen=True)
 class Part:
     """A whole file, or a range of lines in a plain Zeek log. Small, and can be pickled."""
 
-    source: Source
+    file: InputFile
     options: ReadOptions
     pattern: Pattern
     skipped_files: dict[str, str]  # The first part reports the files that no part reads.
@@ -39,27 +38,27 @@ class Part:
     @property
     def size(self) -> int:
         """Bytes as stored."""
-        return (self.source.size or 0) if self.end is None else self.end - self.start
+        return (self.file.size or 0) if self.end is None else self.end - self.start
 
     def read(self, summary: ReadSummary) -> Iterator[pl.DataFrame]:
         """The part's flows in batches, counted in `summary`."""
         summary.skipped_files |= self.skipped_files
         if self.layout is None:
-            return in_batches(read_source(self.source, self.options, summary, self.pattern))
+            return in_batches(read_file(self.file, self.options, summary, self.pattern))
         return in_batches(self._range(self.layout, summary))
 
     def _range(self, layout: Layout, summary: ReadSummary) -> Iterator[pl.DataFrame]:
-        assert self.source.path
+        assert self.file.path
         summary.files += self.start == 0
-        decoder = Decoder(layout, self.options, Ledger(self.source.name, summary), self.line)
-        with reporting(self.source.name):
-            file = self.source.path.open("rb")
-        with file:
-            file.seek(self.start)
+        decoder = Decoder(layout, self.options, Ledger(self.file.name, summary), self.line)
+        with reporting(self.file.name):
+            handle = self.file.path.open("rb")
+        with handle:
+            handle.seek(self.start)
 
             def read(size: int) -> bytes:
-                with reporting(self.source.name):
-                    return file.read(min(size, self.start + self.size - file.tell()))
+                with reporting(self.file.name):
+                    return handle.read(min(size, self.start + self.size - handle.tell()))
 
             head = b"" if self.start else without_mark(read(3))
             for flows in decoder.decode_all(blocks(head, read)):
@@ -73,39 +72,39 @@ def partitions(paths: Paths, options: ReadOptions, size_bytes: int) -> list[Part
     Merge their summaries in order, then call `require_flows` on the result.
     """
     candidates(options.input_format)
-    found, summary = find_sources(paths), ReadSummary()
-    sources, pattern = choose(found, options, summary)
+    found, summary = find_files(paths), ReadSummary()
+    files, pattern = choose(found, options, summary)
     parts: list[Part] = []
-    for source in sources:
-        if source.path is None or source.size is None:
-            raise WrongKind(source.name, "a pipe cannot be shared out. Save it to a file first.")
-        source = replace(source, path=source.path.absolute())
-        with open_stream(source) as stream:
-            file = open_file(stream, options)
-            pattern.fit(file.layout, source.name, options)
-            plain = isinstance(file, TextFile) and not stream.compressed and b"\n" in stream.head
-            divisible = plain and (source.size or 0) > size_bytes and _is_zeek_in_order(file)
-        whole = Part(source, options, pattern, {} if parts else summary.skipped_files)
-        parts += (_ranges(whole, file.layout, size_bytes) if divisible else None) or [whole]
+    for file in files:
+        if file.path is None or file.size is None:
+            raise WrongKind(file.name, "a pipe cannot be shared out. Save it to a file first.")
+        file = replace(file, path=file.path.absolute())
+        with open_stream(file) as stream:
+            content = open_file(stream, options)
+            pattern.fit(content.layout, file.name, options)
+            plain = isinstance(content, TextFile) and not stream.compressed and b"\n" in stream.head
+            divisible = plain and (file.size or 0) > size_bytes and _is_zeek_in_order(content)
+        whole = Part(file, options, pattern, {} if parts else summary.skipped_files)
+        parts += (_ranges(whole, content.layout, size_bytes) if divisible else None) or [whole]
     if not parts:
         summary.require_flows(str(found[0].group))
     return parts
 
 
-def _is_zeek_in_order(file: OpenFile) -> bool:
-    if file.layout.format != "zeek" or file.layout.syntax not in ("zeek", "json-lines"):
+def _is_zeek_in_order(content: OpenFile) -> bool:
+    if content.layout.format != "zeek" or content.layout.syntax not in ("zeek", "json-lines"):
         return False
-    return not any(map(disorder, islice(filter(len, file.flows(ReadSummary())), 1)))
+    return not any(map(disorder, islice(filter(len, content.flows(ReadSummary())), 1)))
 
 
 def _ranges(whole: Part, layout: Layout, size: int) -> list[Part] | None:
     """One pass over the file, for its line numbers and any header that changes the columns."""
-    assert whole.source.path
+    assert whole.file.path
     parts, part, line = [], replace(whole, layout=layout), 1
-    with reporting(whole.source.name), whole.source.path.open("rb") as file:
-        while block := file.read(min(BLOCK_BYTES, max(part.start + size - file.tell(), 1))):
-            block += b"" if block.endswith(b"\n") else file.readline(LONGEST_LINE + 1)
-            if not block.endswith(b"\n") and file.peek(1):
+    with reporting(whole.file.name), whole.file.path.open("rb") as handle:
+        while block := handle.read(min(BLOCK_BYTES, max(part.start + size - handle.tell(), 1))):
+            block += b"" if block.endswith(b"\n") else handle.readline(LONGEST_LINE + 1)
+            if not block.endswith(b"\n") and handle.peek(1):
                 return None  # The reader will refuse this line.
             comments = _comments(without_mark(block)) if layout.syntax == "zeek" else []
             for comment in comments:
@@ -113,9 +112,11 @@ def _ranges(whole: Part, layout: Layout, size: int) -> list[Part] | None:
                 if not _has_ids(layout):
                     return None
             line += count_lines(block)
-            if file.tell() - part.start >= size or not file.peek(1):
-                parts.append(replace(part, end=file.tell()))
-                part = replace(part, start=file.tell(), line=line, layout=layout, skipped_files={})
+            if handle.tell() - part.start >= size or not handle.peek(1):
+                parts.append(replace(part, end=handle.tell()))
+                part = replace(
+                    part, start=handle.tell(), line=line, layout=layout, skipped_files={}
+                )
     return parts if _has_ids(layout) else None
 
 

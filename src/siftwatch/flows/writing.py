@@ -9,8 +9,8 @@ import polars as pl
 
 from siftwatch.errors import SiftwatchError
 from siftwatch.files import replacing
+from siftwatch.flows.parse.spreadsheet import spreadsheet_safe
 from siftwatch.flows.schema import ISO_TIME
-from siftwatch.flows.spreadsheet import spreadsheet_safe
 
 
 def write_flows(batches: Iterable[pl.DataFrame], out: Path) -> None:

@@ -17,8 +17,7 @@ from siftwatch.alerts.suspects import Judged, judge
 from siftwatch.errors import naming
 from siftwatch.features.context import Context
 from siftwatch.files import replacing
-from siftwatch.flows import Reader, ReadOptions, ReadSummary
-from siftwatch.flows.sources import Paths
+from siftwatch.flows import Paths, Reader, ReadOptions, ReadSummary
 from siftwatch.learner.detector import Detector
 from siftwatch.monitor.overlap import overlapped
 

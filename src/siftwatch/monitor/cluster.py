@@ -19,8 +19,7 @@ import polars as pl
 
 from siftwatch.errors import SiftwatchError
 from siftwatch.features.context import Context, extend_trail, marks_of
-from siftwatch.flows import Part, ReadOptions, ReadSummary, is_flows, partitions
-from siftwatch.flows.sources import Paths
+from siftwatch.flows import Part, Paths, ReadOptions, ReadSummary, is_flows, partitions
 from siftwatch.learner.detector import Detector
 from siftwatch.monitor.batch import Batch, judge_batch
 from siftwatch.monitor.overlap import overlapped
@@ -120,7 +119,7 @@ class ClusterJudging:
                 self.summary.merge(summary)
                 advance(part.size)
                 yield from batches
-        self.summary.require_flows(parts[0].source.group or parts[0].source.name)
+        self.summary.require_flows(parts[0].file.group or parts[0].source.name)
 
 
 def _trails(last_marks: Iterator[pl.DataFrame]) -> Iterator[bytes | None]:
@@ -148,4 +147,4 @@ def _judge_part(
     (part, trail), summary = job, ReadSummary()
     context = Context(pl.read_parquet(trail) if trail else None)
     annotated = map(context.annotate, part.read(summary))
-    return [judge_batch(detector, part.source.name, flows) for flows in annotated], summary
+    return [judge_batch(detector, part.file.name, flows) for flows in annotated], summary

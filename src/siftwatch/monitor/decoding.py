@@ -5,7 +5,7 @@ from typing import Any
 import polars as pl
 
 from siftwatch.flows import Feed, ReadOptions, ReadSummary
-from siftwatch.flows.syntax.lines import LONGEST_LINE
+from siftwatch.flows.parse.lines import LONGEST_LINE
 from siftwatch.monitor.following import Piece
 
 

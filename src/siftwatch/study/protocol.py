@@ -12,8 +12,8 @@ from siftwatch.errors import SiftwatchError
 from siftwatch.features.context import with_context
 from siftwatch.features.windows import COLUMNS as CONTEXT
 from siftwatch.flows import FLOW_SCHEMA, feature_columns, is_flows, read_labels, require_benign
-from siftwatch.flows.columns import TIME, plain_name
-from siftwatch.flows.values import to_times
+from siftwatch.flows.parse.columns import TIME, plain_name
+from siftwatch.flows.parse.values import to_times
 from siftwatch.labels import ATTACK, BENIGN
 from siftwatch.learner.loop import Learner
 from siftwatch.learner.method import Method, Rows

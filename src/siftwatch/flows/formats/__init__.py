@@ -5,13 +5,11 @@ from collections.abc import Collection
 from siftwatch.errors import SiftwatchError
 from siftwatch.flows.formats.argus import ARGUS
 from siftwatch.flows.formats.capture import CAPTURE
-from siftwatch.flows.formats.cicflowmeter import CICFLOWMETER
 from siftwatch.flows.formats.converted import CONVERTED
+from siftwatch.flows.formats.datasets import CICFLOWMETER, KDD, NSL_KDD, UNSW
 from siftwatch.flows.formats.declaration import Sensor, Table
-from siftwatch.flows.formats.kdd import KDD, NSL_KDD
 from siftwatch.flows.formats.nfdump import NFDUMP
 from siftwatch.flows.formats.suricata import SURICATA, SURICATA_NETFLOW
-from siftwatch.flows.formats.unsw import UNSW
 from siftwatch.flows.formats.vpc import VPC
 from siftwatch.flows.formats.zeek import ZEEK
 

@@ -3,8 +3,8 @@
 import polars as pl
 
 from siftwatch.flows.formats.declaration import Sensor
-from siftwatch.flows.protocols import flag_bits, with_icmp_ports
-from siftwatch.flows.values import recode
+from siftwatch.flows.formats.protocols import flag_bits, with_icmp_ports
+from siftwatch.flows.parse.values import recode
 
 _ETHERNET, _SMALLEST_FRAME = 14, 42
 _NOT_IP = ["arp", "rarp", "llc", "man", "ipx/spx", "lldp", "loop", "decr", "isis", "eapol"]

@@ -1,9 +1,9 @@
-"""Packet captures, as the lines that `syntax.meter` prints for them."""
+"""Packet captures, as the lines that `parse.meter` prints for them."""
 
 from siftwatch.flows.formats.declaration import Sensor
-from siftwatch.flows.protocols import service_name
-from siftwatch.flows.syntax.meter import FIELDS
-from siftwatch.flows.values import recode
+from siftwatch.flows.formats.protocols import service_name
+from siftwatch.flows.parse.meter import FIELDS
+from siftwatch.flows.parse.values import recode
 
 CAPTURE = Sensor(
     name="pcap",

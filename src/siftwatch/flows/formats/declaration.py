@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from siftwatch.flows.columns import plain_name
+from siftwatch.flows.parse.columns import plain_name
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 import polars as pl
 
 from siftwatch.flows.formats.declaration import Sensor
-from siftwatch.flows.protocols import ACK, FIN, PSH, RST, SYN, flag_bits, with_icmp_ports
-from siftwatch.flows.values import recode
+from siftwatch.flows.formats.protocols import ACK, FIN, PSH, RST, SYN, flag_bits, with_icmp_ports
+from siftwatch.flows.parse.values import recode
 
 
 def _derive(rows: pl.DataFrame) -> pl.DataFrame:

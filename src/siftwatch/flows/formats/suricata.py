@@ -6,8 +6,8 @@ from dataclasses import replace
 import polars as pl
 
 from siftwatch.flows.formats.declaration import Sensor
-from siftwatch.flows.protocols import service_name, with_icmp_ports
-from siftwatch.flows.values import recode
+from siftwatch.flows.formats.protocols import service_name, with_icmp_ports
+from siftwatch.flows.parse.values import recode
 
 
 def only_netflow(head: bytes) -> bool:

@@ -3,7 +3,7 @@
 import polars as pl
 
 from siftwatch.flows.formats.declaration import Headerless, Sensor
-from siftwatch.flows.protocols import SYN
+from siftwatch.flows.formats.protocols import SYN
 
 _VERSION_2 = (
     "version account-id interface-id srcaddr dstaddr srcport dstport protocol packets bytes "

@@ -3,8 +3,9 @@
 import polars as pl
 
 from siftwatch.flows.formats.declaration import Headerless, Sensor
-from siftwatch.flows.protocols import protocol_name
-from siftwatch.flows.values import recode
+from siftwatch.flows.formats.protocols import protocol_name
+from siftwatch.flows.parse.layout import Layout
+from siftwatch.flows.parse.values import recode
 
 UNFINISHED_LOGS = ("open_conn", "conn_long")  # Snapshots of connections that are still open.
 
@@ -76,3 +77,7 @@ ZEEK = Sensor(
         for release in _RELEASES
     ),
 )
+
+
+def is_conn_log(layout: Layout) -> bool:
+    return layout.log not in UNFINISHED_LOGS and ZEEK.wrote(layout.names)

@@ -6,17 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from siftwatch.flows.formats.zeek import UNFINISHED_LOGS, ZEEK
-from siftwatch.flows.syntax.layout import MOST_COLUMNS, Layout, column_names
-from siftwatch.flows.syntax.lines import Lines
+from siftwatch.flows.parse.layout import MOST_COLUMNS, Layout, column_names
+from siftwatch.flows.parse.lines import Lines
 
 START = Layout("zeek", "zeek", separator="\t", nulls=["-", "(empty)"])
 SPACED = "   "
 _DIRECTIVE = re.compile(rb"#(separator|unset_field|empty_field|path|fields)([^\w\r\n][^\r\n]*)")
-
-
-def is_conn_log(layout: Layout) -> bool:
-    return layout.log not in UNFINISHED_LOGS and ZEEK.wrote(layout.names)
 
 
 def sections(lines: Lines, layout: Layout) -> Iterator[tuple[Layout, Lines]]:

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from siftwatch.flows.identity import previous_alike
+from siftwatch.flows.normalise.identity import previous_alike
 from siftwatch.flows.schema import TIME
 from siftwatch.flows.summary import ReadSummary
 from siftwatch.jit import kernel

@@ -4,7 +4,7 @@ import re
 
 import polars as pl
 
-from siftwatch.flows.values import IPV4, is_blank, to_numbers
+from siftwatch.flows.parse.values import IPV4, is_blank, to_numbers
 
 SAMPLE_ROWS = 2000
 # A column of numbers may hold a few bad cells. Those rows are skipped; the column stays numeric.

@@ -7,18 +7,19 @@ from dataclasses import replace
 
 import polars as pl
 
-from siftwatch.flows.columns import plain_name
 from siftwatch.flows.formats import FORMATS, Sensor, candidates, sensor_of
+from siftwatch.flows.formats.header import find_header
 from siftwatch.flows.formats.zeek import UNFINISHED_LOGS
+from siftwatch.flows.io.files import WrongKind
 from siftwatch.flows.options import ReadOptions
+from siftwatch.flows.parse import zeek_header
+from siftwatch.flows.parse.columns import plain_name
+from siftwatch.flows.parse.json_lines import keys_of, load_object
+from siftwatch.flows.parse.kinds import column_kinds
+from siftwatch.flows.parse.layout import Layout
+from siftwatch.flows.parse.lines import LONGEST_LINE, too_long
+from siftwatch.flows.parse.text import TextRecords, split_objects
 from siftwatch.flows.schema import LINE
-from siftwatch.flows.syntax import zeek_header
-from siftwatch.flows.syntax.header import find_header
-from siftwatch.flows.syntax.json_lines import keys_of, load_object
-from siftwatch.flows.syntax.kinds import column_kinds
-from siftwatch.flows.syntax.layout import Layout, WrongKind
-from siftwatch.flows.syntax.lines import LONGEST_LINE, too_long
-from siftwatch.flows.syntax.text import TextRecords, split_objects
 
 _SENSOR_NULLS = ["-", "(empty)"]
 

@@ -9,16 +9,15 @@ import numpy as np
 import polars as pl
 
 from siftwatch.errors import SiftwatchError
-from siftwatch.flows.formats import FORMATS
-from siftwatch.flows.spreadsheet import as_typed
+from siftwatch.flows.parse import zeek_header
+from siftwatch.flows.parse.delimited import parse_delimited
+from siftwatch.flows.parse.json_lines import parse_json
+from siftwatch.flows.parse.layout import Layout
+from siftwatch.flows.parse.lines import LONGEST_LINE, Lines, count_lines, too_long
+from siftwatch.flows.parse.spreadsheet import as_typed
 from siftwatch.flows.summary import Ledger, ReadSummary
-from siftwatch.flows.syntax import zeek_header
-from siftwatch.flows.syntax.delimited import parse_delimited
-from siftwatch.flows.syntax.json_lines import parse_json
-from siftwatch.flows.syntax.layout import Layout
-from siftwatch.flows.syntax.lines import LONGEST_LINE, Lines, count_lines, too_long
 
-# Gives the columns to parse under a header, with the types they should have.
+# Gives the columns to parse under a header, with their types; none under a header of no use.
 Wanted = Callable[[Layout], dict[str, Any]]
 Section = tuple[Layout, pl.DataFrame]
 
@@ -30,11 +29,13 @@ _FREE_HEADERS, _RECORDS_A_HEADER = 1_000, 1_000
 class TextRecords:
     """Follows one file: its layout, the line reached, and a record that is not yet whole."""
 
-    def __init__(self, layout: Layout, wanted: Wanted, name: str, line: int = 1) -> None:
+    def __init__(
+        self, layout: Layout, wanted: Wanted, name: str, line: int = 1, footer: bytes | None = None
+    ) -> None:
         self.layout, self.line, self.unfinished = layout, line, b""
         self._first_line, self._records, self._headers = line, 0, 0
         self._wanted, self._ledger = wanted, Ledger(name, ReadSummary())
-        self._footer = getattr(FORMATS[layout.format], "footer", None)
+        self._footer = footer  # A pattern for lines that are no records.
 
     def parse(self, block: bytes, final: bool = False) -> tuple[list[Section], ReadSummary]:
         """A block's records under each header, and a count of the lines that gave none.
@@ -64,8 +65,8 @@ class TextRecords:
         if len(line) > LONGEST_LINE:
             raise too_long(ledger.name, self.line)
         if layout.syntax == "zeek":
-            row = zeek_header.is_conn_log(layout) and not line.startswith(b"#")
-            if row and layout.names[-1] in self._wanted(layout):
+            columns = {} if line.startswith(b"#") else self._wanted(layout)
+            if columns and layout.names[-1] in columns:
                 ledger.skip("half-written, without a line end", 1, self.line)
                 return b"\n"
         elif not layout.is_json and line.strip() and layout.names[-1] in self._wanted(layout):
@@ -85,7 +86,7 @@ class TextRecords:
                 raise SiftwatchError(f"{self._ledger.name}: its header changes every few lines.")
             if not (count := int(np.count_nonzero(lines.lengths > len(b"\r\n")))):
                 continue
-            if not zeek_header.is_conn_log(layout):
+            if not (columns := self._wanted(layout)):
                 self._ledger.skip("not under a conn log's header", count, lines.numbers[0])
                 self._records += count
                 continue
@@ -95,7 +96,7 @@ class TextRecords:
             if layout.spaced:
                 spaces, separator = zeek_header.SPACED.encode(), layout.separator.encode()
                 lines = self._rewritten(lines, lines.data.replace(spaces, separator))
-            yield layout, parse_delimited(lines, layout, self._wanted(layout), self._ledger, None)
+            yield layout, parse_delimited(lines, layout, columns, self._ledger, None)
 
     def _rewritten(self, lines: Lines, data: bytes) -> Lines:
         return replace(Lines.of(data, 0, self._ledger.name), numbers=lines.numbers)
@@ -104,7 +105,7 @@ class TextRecords:
         if self.layout.syntax == "json-lines":
             lines = self._lines(data)
         else:
-            from siftwatch.flows.syntax.unfold import flatten  # Loads numba.
+            from siftwatch.flows.parse.unfold import flatten  # Loads numba.
 
             lines = self._unfolded(data, flatten(np.frombuffer(data, np.uint8), final))
         return parse_json(lines, self._wanted(self.layout), self._ledger)
@@ -114,7 +115,7 @@ class TextRecords:
         while data and self.line <= layout.header_lines:
             data, self.line = data.partition(b"\n")[2], self.line + 1
         if b'"' in data:
-            from siftwatch.flows.syntax.unfold import CELL_END, unquote  # Loads numba.
+            from siftwatch.flows.parse.unfold import CELL_END, unquote  # Loads numba.
 
             text, separator = np.frombuffer(data, np.uint8), ord(layout.separator)
             lines = self._unfolded(data, unquote(text, separator, count_lines(data), final))
@@ -152,6 +153,6 @@ class TextRecords:
 
 def split_objects(document: bytes) -> list[bytes]:
     """The objects of a JSON array, or of several objects printed over many lines."""
-    from siftwatch.flows.syntax.unfold import flatten  # Loads numba.
+    from siftwatch.flows.parse.unfold import flatten  # Loads numba.
 
     return flatten(np.frombuffer(document, np.uint8), True)[0].tobytes().splitlines()

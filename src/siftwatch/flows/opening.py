@@ -14,17 +14,18 @@ import polars as pl
 from siftwatch.errors import SiftwatchError
 from siftwatch.flows.decoder import Decoder, rows_for
 from siftwatch.flows.formats import FORMATS, Table
+from siftwatch.flows.formats.recognition import recognise_text, with_format, without_mark
 from siftwatch.flows.formats.suricata import SURICATA_NETFLOW, only_netflow
+from siftwatch.flows.io.files import WrongKind
+from siftwatch.flows.io.streams import Stream, reporting
 from siftwatch.flows.options import ReadOptions
-from siftwatch.flows.recognition import recognise_text, with_format, without_mark
-from siftwatch.flows.streams import Stream, reporting
+from siftwatch.flows.parse import meter, packets
+from siftwatch.flows.parse.kinds import SAMPLE_ROWS, column_kinds
+from siftwatch.flows.parse.layout import Layout
+from siftwatch.flows.parse.lines import LONGEST_LINE, blocks, in_portions
+from siftwatch.flows.parse.parquet import ParquetFile
+from siftwatch.flows.parse.text import TextRecords
 from siftwatch.flows.summary import Ledger, ReadSummary
-from siftwatch.flows.syntax import meter, packets
-from siftwatch.flows.syntax.kinds import SAMPLE_ROWS, column_kinds
-from siftwatch.flows.syntax.layout import Layout, WrongKind
-from siftwatch.flows.syntax.lines import LONGEST_LINE, blocks, in_portions
-from siftwatch.flows.syntax.parquet import ParquetFile
-from siftwatch.flows.syntax.text import TextRecords
 
 
 class TextFile:
@@ -37,7 +38,7 @@ class TextFile:
             self._read = lambda size: stream.read(size).replace(b"\r", b"\n")
         more = self._read(1 if b"\n" in head else LONGEST_LINE)
         self._head = head + more
-        self.layout = recognise_text(self._head, stream.source.name, options, whole=not more)
+        self.layout = recognise_text(self._head, stream.file.name, options, whole=not more)
         if self.layout.format == "suricata" and not options.input_format and only_netflow(head):
             self.layout = replace(self.layout, format=SURICATA_NETFLOW.name)
 
@@ -47,13 +48,13 @@ class TextFile:
         return self._stream.position
 
     def flows(self, summary: ReadSummary) -> Iterator[pl.DataFrame]:
-        decoder = Decoder(self.layout, self._options, Ledger(self._stream.source.name, summary))
+        decoder = Decoder(self.layout, self._options, Ledger(self._stream.file.name, summary))
         return decoder.decode_all(blocks(self._head, self._read))
 
     def cells(self, columns: list[str]) -> Iterator[pl.DataFrame]:
         """Some columns of a table, as they are written."""
         text = dict.fromkeys(columns, pl.String)
-        records = TextRecords(self.layout, lambda _: text, self._stream.source.name)
+        records = TextRecords(self.layout, lambda _: text, self._stream.file.name)
         for block in blocks(self._head, self._read):
             for portion in in_portions(block):
                 yield from (rows for _, rows in records.parse(portion)[0])
@@ -61,30 +62,30 @@ class TextFile:
 
 class ColumnFile:
     def __init__(self, stream: Stream, options: ReadOptions) -> None:
-        self._source, self._options, self.progress = stream.source, options, 0.0
-        self._file = ParquetFile(stream.as_file(), stream.source.name)
+        self._file, self._options, self.progress = stream.file, options, 0.0
+        self._parquet = ParquetFile(stream.as_file(), stream.file.name)
         self.layout = with_format(
-            Layout("parquet", names=self._file.names), self._source.name, options
+            Layout("parquet", names=self._parquet.names), self._file.name, options
         )
         if isinstance(FORMATS[self.layout.format], Table):
-            self.layout = replace(self.layout, kinds=column_kinds(self._file.head(SAMPLE_ROWS)))
+            self.layout = replace(self.layout, kinds=column_kinds(self._parquet.head(SAMPLE_ROWS)))
 
     def flows(self, summary: ReadSummary) -> Iterator[pl.DataFrame]:
-        rows = rows_for(self.layout, self._options, Ledger(self._source.name, summary, "row"))
-        for records in self._file.batches(rows.wanted(self.layout)):
-            self.progress += len(records) / self._file.rows * (self._source.size or 0)
+        rows = rows_for(self.layout, self._options, Ledger(self._file.name, summary, "row"))
+        for records in self._parquet.batches(rows.wanted(self.layout)):
+            self.progress += len(records) / self._parquet.rows * (self._file.size or 0)
             yield rows.push(records, self.layout)
         if (flows := rows.finish()) is not None:
             yield flows
 
     def cells(self, columns: list[str]) -> Iterator[pl.DataFrame]:
-        return self._file.batches(columns)
+        return self._parquet.batches(columns)
 
 
 class CaptureFile:
     def __init__(self, stream: Stream, options: ReadOptions) -> None:
         self._stream, self._options, self.progress = stream, options, 0.0
-        self._name = stream.source.name
+        self._name = stream.file.name
         if options.input_format not in (None, "pcap"):
             raise WrongKind(self._name, f"it is a packet capture, not {options.input_format}.")
         if find_spec("nfstream") is None:

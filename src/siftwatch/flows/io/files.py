@@ -13,8 +13,22 @@ from siftwatch.files import DATABASE
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
+class WrongKind(SiftwatchError):
+    """A file that holds no flows. In a folder it is skipped and listed."""
+
+    def __init__(self, name: str, reason: str, final: bool = False) -> None:
+        super().__init__(name, reason, final)
+        self.reason = reason
+        self.final = final  # Whether more of the file could not change the verdict.
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}: {self.reason}"
+
+
 @dataclass(frozen=True)
-class Source:
+class InputFile:
+    """A file to read, a member of a zip archive, or standard input."""
+
     name: str  # As messages show it.
     path: Path | None  # None is standard input.
     size: int | None = None  # As stored; None for a pipe.
@@ -22,14 +36,14 @@ class Source:
     group: str | None = None  # The folder or archive in which it was found, if it was not named.
 
 
-def find_sources(paths: Paths) -> list[Source]:
+def find_files(paths: Paths) -> list[InputFile]:
     """Every file that the paths name or hold, in reading order."""
-    sources: list[Source] = []
+    files: list[InputFile] = []
     for given in [paths] if isinstance(paths, str | os.PathLike) else _by_rotation(list(paths)):
         path = Path(given)
         try:
             if os.fspath(given) == "-":
-                found = [Source("standard input", None)]
+                found = [InputFile("standard input", None)]
             elif path.is_dir():
                 found = [s for file in _walk(path, set()) for s in _inside(file, str(path))]
             else:
@@ -38,10 +52,10 @@ def find_sources(paths: Paths) -> list[Source]:
             raise SiftwatchError(f"{error.filename or path}: {error.strerror}.") from None
         if not found:
             raise SiftwatchError(f"{path} holds no files.")
-        sources += found
-    if not sources:
+        files += found
+    if not files:
         raise SiftwatchError("No files were given.")
-    return sources
+    return files
 
 
 def _by_rotation(paths: list[str | os.PathLike[str]]) -> list[str | os.PathLike[str]]:
@@ -75,13 +89,13 @@ def _age(name: str) -> tuple[list[str], int]:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), stem).split("/"), -turns
 
 
-def _inside(path: Path, group: str | None) -> list[Source]:
+def _inside(path: Path, group: str | None) -> list[InputFile]:
     name, size = str(path), path.stat().st_size
     if not path.is_file():
-        return [Source(name, path)]
+        return [InputFile(name, path)]
     with path.open("rb") as file:
         if file.read(4) != b"PK\x03\x04":
-            return [Source(name, path, size, group=group)]
+            return [InputFile(name, path, size, group=group)]
     try:
         with zipfile.ZipFile(path) as archive:
             members = data_members(archive)
@@ -90,10 +104,10 @@ def _inside(path: Path, group: str | None) -> list[Source]:
     if sum(member.compress_size for member in members) > size:
         raise SiftwatchError(f"{name} is damaged, or a decompression bomb: its files overlap.")
     if any(member.filename == "[Content_Types].xml" for member in members):
-        return [Source(name, path, size, group=group)]  # A workbook, to be refused by name.
+        return [InputFile(name, path, size, group=group)]  # A workbook, to be refused by name.
     group = group or (name if len(members) > 1 else None)
     return [
-        Source(f"{name}/{member.filename}", path, member.compress_size, member.filename, group)
+        InputFile(f"{name}/{member.filename}", path, member.compress_size, member.filename, group)
         for member in sorted(members, key=lambda member: _age(member.filename))
     ]
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import polars as pl
 
 from siftwatch.errors import SiftwatchError
+from siftwatch.flows.parse.layout import column_names
 from siftwatch.flows.schema import LINE
-from siftwatch.flows.syntax.layout import column_names
 
 _CELLS_PER_BATCH = 8_000_000
 

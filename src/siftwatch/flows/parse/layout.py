@@ -3,22 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from siftwatch.errors import SiftwatchError
-from siftwatch.flows.columns import plain_name
+from siftwatch.flows.parse.columns import plain_name
 
 MOST_COLUMNS = 5_000
-
-
-class WrongKind(SiftwatchError):
-    """A file that holds no flows. In a folder it is skipped and listed."""
-
-    def __init__(self, name: str, reason: str, final: bool = False) -> None:
-        super().__init__(name, reason, final)
-        self.reason = reason
-        self.final = final  # Whether more of the file could not change the verdict.
-
-    def __str__(self) -> str:
-        return f"{self.args[0]}: {self.reason}"
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from siftwatch.errors import SiftwatchError
+from siftwatch.flows.parse.lines import Lines
 from siftwatch.flows.schema import LINE
 from siftwatch.flows.summary import Ledger
-from siftwatch.flows.syntax.lines import Lines
 
 _BROKEN = "not a whole JSON record"
 _DECODER = json.JSONDecoder(parse_constant=int)  # Makes NaN an error, as it is to polars.

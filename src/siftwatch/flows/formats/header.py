@@ -8,7 +8,8 @@ from dataclasses import replace
 from itertools import islice
 
 from siftwatch.flows.formats import Format, sensor_of
-from siftwatch.flows.syntax.layout import MOST_COLUMNS, Layout, WrongKind, column_names
+from siftwatch.flows.io.files import WrongKind
+from siftwatch.flows.parse.layout import MOST_COLUMNS, Layout, column_names
 
 _SEPARATORS = ",\t;| "
 _ROWS_TO_JUDGE = 100

@@ -5,14 +5,14 @@ from typing import Any
 import polars as pl
 
 from siftwatch.errors import SiftwatchError
-from siftwatch.flows import columns
 from siftwatch.flows.formats.declaration import Table
-from siftwatch.flows.identity import Identities
+from siftwatch.flows.normalise.identity import Identities
 from siftwatch.flows.options import ReadOptions
+from siftwatch.flows.parse import columns
+from siftwatch.flows.parse.layout import Layout
+from siftwatch.flows.parse.values import is_blank, to_numbers
 from siftwatch.flows.schema import LINE
 from siftwatch.flows.summary import Ledger
-from siftwatch.flows.syntax.layout import Layout
-from siftwatch.flows.values import is_blank, to_numbers
 
 
 class TableRows:

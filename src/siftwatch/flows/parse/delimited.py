@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from siftwatch.flows.parse.layout import Layout
+from siftwatch.flows.parse.lines import Lines
 from siftwatch.flows.schema import LINE
 from siftwatch.flows.summary import Ledger
-from siftwatch.flows.syntax.layout import Layout
-from siftwatch.flows.syntax.lines import Lines
 
 # Polars would take a block that starts like gzip, zlib or zstd for compressed data.
 _LOOKS_COMPRESSED = (b"\x1f\x8b", b"x\x01", b"x^", b"x\x9c", b"x\xda", b"(\xb5/\xfd")

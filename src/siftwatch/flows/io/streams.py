@@ -1,4 +1,4 @@
-"""A source's bytes, decompressed, with a limit on how far they may expand."""
+"""A file's bytes, decompressed, with a limit on how far they may expand."""
 
 import bz2
 import gzip
@@ -17,8 +17,7 @@ from typing import Any
 import zstandard
 
 from siftwatch.errors import SiftwatchError
-from siftwatch.flows.sources import Source, data_members
-from siftwatch.flows.syntax.layout import WrongKind
+from siftwatch.flows.io.files import InputFile, WrongKind, data_members
 
 # Logs shrink about tenfold, and KDD, which is mostly duplicates, about fortyfold.
 MOST_EXPANSION, FREE_EXPANSION = 250, 64 << 20
@@ -36,30 +35,28 @@ _DAMAGE = (
 
 
 class Stream:
-    """The content of an open source: `head`, then whatever `read` returns."""
+    """The content of an open file: `head`, then whatever `read` returns."""
 
-    def __init__(self, source: Source, stack: ExitStack) -> None:
-        self.source, self._stack = source, stack
+    def __init__(self, file: InputFile, stack: ExitStack) -> None:
+        self.file, self._stack = file, stack
         self._expanded = 0
-        raw = (
-            sys.stdin.buffer if source.path is None else stack.enter_context(source.path.open("rb"))
-        )
+        raw = sys.stdin.buffer if file.path is None else stack.enter_context(file.path.open("rb"))
         self._stored = _Counted(raw)
-        file: Any = self._member(self._stored) if source.member else self._stored
-        self.compressed = bool(source.member)
+        layer: Any = self._member(self._stored) if file.member else self._stored
+        self.compressed = bool(file.member)
         for _ in range(_MOST_LAYERS + 1):
-            self._file, self.head = file, b""
+            self._content, self.head = layer, b""
             self.head = self.read(8)
             opener = next((o for magic, o in _OPENERS.items() if self.head.startswith(magic)), None)
             if self.head.startswith(b"PK\x03\x04"):
-                file = self._member(stack.enter_context(self.as_file().open("rb")))
+                layer = self._member(stack.enter_context(self.as_file().open("rb")))
             elif opener:
-                file = opener(_Counted(file, self.head))
+                layer = opener(_Counted(layer, self.head))
             else:
                 self.head += self.read(_HEAD_BYTES)
                 return
             self.compressed = True
-        raise WrongKind(source.name, f"it is compressed more than {_MOST_LAYERS} times over.")
+        raise WrongKind(file.name, f"it is compressed more than {_MOST_LAYERS} times over.")
 
     @property
     def position(self) -> int:
@@ -67,12 +64,12 @@ class Stream:
         return self._stored.count
 
     def read(self, size: int) -> bytes:
-        with reporting(self.source.name):
-            data = self._file.read(size)
+        with reporting(self.file.name):
+            data = self._content.read(size)
         self._expanded += len(data)
         if self._expanded > FREE_EXPANSION + MOST_EXPANSION * self.position:
             raise SiftwatchError(
-                f"{self.source.name} expands more than {MOST_EXPANSION} times, like a "
+                f"{self.file.name} expands more than {MOST_EXPANSION} times, like a "
                 "decompression bomb. If you trust it, decompress it first."
             )
         return data
@@ -83,31 +80,31 @@ class Stream:
 
     def as_file(self) -> Path:
         """The content as a file on disk, for readers that jump about in it."""
-        if self.source.path and self.source.size is not None and not self.compressed:
-            return self.source.path
+        if self.file.path and self.file.size is not None and not self.compressed:
+            return self.file.path
         path = Path(self._stack.enter_context(tempfile.TemporaryDirectory())) / "content"
-        with reporting(f"a temporary copy of {self.source.name}"), path.open("wb") as copy:
+        with reporting(f"a temporary copy of {self.file.name}"), path.open("wb") as copy:
             shutil.copyfileobj(self.from_start(), copy)
         return path
 
     def _member(self, file: Any) -> Any:
         archive = self._stack.enter_context(zipfile.ZipFile(file))
         if file is self._stored:
-            return archive.open(str(self.source.member))
+            return archive.open(str(self.file.member))
         members = data_members(archive)
         if "[Content_Types].xml" in archive.namelist():
-            raise WrongKind(self.source.name, "it is an Office file. Save the sheet as CSV.")
+            raise WrongKind(self.file.name, "it is an Office file. Save the sheet as CSV.")
         if len(members) != 1:
-            raise WrongKind(self.source.name, "give this zip archive as a file of its own.")
+            raise WrongKind(self.file.name, "give this zip archive as a file of its own.")
         self._stored.count = max(self._stored.count, members[0].compress_size)
         return archive.open(members[0])
 
 
 @contextmanager
-def open_stream(source: Source) -> Iterator[Stream]:
+def open_stream(file: InputFile) -> Iterator[Stream]:
     with ExitStack() as stack:
-        with reporting(source.name):
-            stream = Stream(source, stack)
+        with reporting(file.name):
+            stream = Stream(file, stack)
         yield stream
 
 

@@ -1,0 +1,1 @@
+"""Bytes: finding files, decompressing them, and following a log through its rotations."""

@@ -1,0 +1,1 @@
+"""A format's columns to flows of the one schema, or to a table's rows."""

@@ -1,0 +1,1 @@
+"""Text to columns, whichever sensor wrote it."""

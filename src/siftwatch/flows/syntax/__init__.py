@@ -1,1 +1,0 @@
-"""How records are laid out in a file, whichever sensor wrote them."""

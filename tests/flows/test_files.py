@@ -1,7 +1,6 @@
 """Finding files, the limits on them, and the convert command."""
 
 import gzip
-import random
 import subprocess
 import sys
 import zipfile
@@ -14,7 +13,7 @@ from typer.testing import CliRunner
 
 from siftwatch import SiftwatchError
 from siftwatch.cli.reading import app
-from siftwatch.flows import Reader, ReadOptions, ReadSummary, partitions, read_flows, write_flows
+from siftwatch.flows import Reader, read_flows, write_flows
 
 ZEEK = WRITERS["zeek"]
 
@@ -50,21 +49,15 @@ def test_other_named_files_are_read_as_given(read, save):
     assert read([monday, friday])[0]["uid"].equals(traffic(4)["uid"])
 
 
-def test_a_log_that_lists_the_newest_first_is_turned_round(office, read, save, monkeypatch):
-    monkeypatch.setattr("siftwatch.flows.parse.lines.BLOCK_BYTES", 500_000)
-    lines = office.monday.read_bytes().splitlines(keepends=True)
-    path, expected = save(b"".join(lines[:7] + lines[:6:-1])), read_flows(office.monday)
-    flows, summary = read(path)
-    assert flows.equals(expected) and "from the end" in summary.lines()[1]
-    parts = partitions(path, ReadOptions(), 500_000)
-    assert pl.concat(f for part in parts for f in part.read(ReadSummary())).equals(expected)
-
-
-def test_a_log_in_no_order_of_time_brings_a_warning(office, read, save):
-    lines = office.monday.read_bytes().splitlines(keepends=True)
-    shuffled = save(b"".join(lines[:7] + random.Random(0).sample(lines[7:], 2000)))
-    assert "no order of time" in read(shuffled)[1].warnings[0]
-    assert not read(office.monday)[1].warnings
+def test_rows_come_in_the_files_order_each_with_its_file(tmp_path):
+    flows = traffic(400).reverse()
+    (tmp_path / "a.log").write_bytes(ZEEK(flows[:300]))
+    (tmp_path / "b.log").write_bytes(ZEEK(flows[300:]))
+    reader = Reader(tmp_path)
+    read = pl.concat(f.select("uid", file=pl.lit(file.path.name)) for file, f in reader.by_file())
+    assert read["uid"].equals(flows["uid"])
+    assert read["file"].to_list() == ["a.log"] * 300 + ["b.log"] * 100
+    assert (reader.summary.files, reader.summary.flows, reader.summary.warnings) == (2, 400, [])
 
 
 def test_a_folder_lists_what_it_skips(read, tmp_path):

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
 
 import polars as pl
 
@@ -12,9 +11,8 @@ from siftwatch.flows.formats import candidates, sensor_of
 from siftwatch.flows.formats.recognition import without_mark
 from siftwatch.flows.io.files import InputFile, Paths, WrongKind, find_files
 from siftwatch.flows.io.streams import open_stream, reporting
-from siftwatch.flows.opening import OpenFile, TextFile, open_file
+from siftwatch.flows.opening import TextFile, open_file
 from siftwatch.flows.options import ReadOptions
-from siftwatch.flows.order import disorder
 from siftwatch.flows.parse import zeek_header
 from siftwatch.flows.parse.layout import Layout
 from siftwatch.flows.parse.lines import BLOCK_BYTES, LONGEST_LINE, blocks, count_lines
@@ -83,18 +81,13 @@ def partitions(paths: Paths, options: ReadOptions, size_bytes: int) -> list[Part
             content = open_file(stream, options)
             pattern.fit(content.layout, file.name, options)
             plain = isinstance(content, TextFile) and not stream.compressed and b"\n" in stream.head
-            divisible = plain and (file.size or 0) > size_bytes and _is_zeek_in_order(content)
+        zeek = content.layout.format == "zeek" and content.layout.syntax in ("zeek", "json-lines")
+        divisible = zeek and plain and (file.size or 0) > size_bytes
         whole = Part(file, options, pattern, {} if parts else summary.skipped_files)
         parts += (_ranges(whole, content.layout, size_bytes) if divisible else None) or [whole]
     if not parts:
         summary.require_flows(str(found[0].group))
     return parts
-
-
-def _is_zeek_in_order(content: OpenFile) -> bool:
-    if content.layout.format != "zeek" or content.layout.syntax not in ("zeek", "json-lines"):
-        return False
-    return not any(map(disorder, islice(filter(len, content.flows(ReadSummary())), 1)))
 
 
 def _ranges(whole: Part, layout: Layout, size: int) -> list[Part] | None:

@@ -12,9 +12,8 @@ from siftwatch.flows.formats import FORMATS, Table, candidates
 from siftwatch.flows.formats.zeek import UNFINISHED_LOGS
 from siftwatch.flows.io.files import InputFile, Paths, WrongKind, find_files
 from siftwatch.flows.io.streams import open_stream
-from siftwatch.flows.opening import CaptureFile, OpenFile, open_file
+from siftwatch.flows.opening import CaptureFile, open_file
 from siftwatch.flows.options import ReadOptions
-from siftwatch.flows.order import oldest_first
 from siftwatch.flows.parse.columns import LABEL, role
 from siftwatch.flows.parse.kinds import kind_of
 from siftwatch.flows.parse.layout import Layout
@@ -83,23 +82,17 @@ def read_file(
     with open_stream(file) as stream:
         content = open_file(stream, options)
         content.layout = pattern.fit(content.layout, file.name, options)
-        yield from oldest_first(_counted(content, own, advance), file.name, own)
+        done = 0.0
+        for flows in content.flows(own):
+            own.count(flows)
+            advance(content.progress - done)
+            done = content.progress
+            yield flows
     if not own.flows:
         if not file.group:
             own.require_flows(file.name)
         own.files, own.skipped_files[file.name] = 0, "it holds no flows."
     summary.merge(own)
-
-
-def _counted(
-    content: OpenFile, summary: ReadSummary, advance: Callable[[float], None]
-) -> Iterator[pl.DataFrame]:
-    done = 0.0
-    for flows in content.flows(summary):
-        summary.count(flows)
-        advance(content.progress - done)
-        done = content.progress
-        yield flows
 
 
 def in_batches(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:

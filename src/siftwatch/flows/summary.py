@@ -28,7 +28,6 @@ class ReadSummary:
     latest: datetime | None = None
     two_way: int = 0  # Flows with packets in both directions.
     paired: int = 0  # Flows made of two one-way records.
-    backwards: int = 0  # Files that listed the newest flow first.
     derived_ids: int = 0  # Rows of a table that had no uid.
     other_events: int = 0  # Well-formed records that are not flows, such as DNS events.
     skipped: dict[str, Skipped] = field(default_factory=dict)  # By reason.
@@ -104,10 +103,6 @@ class ReadSummary:
         lines = [read + "."]
         if self.paired:
             lines.append(f"Paired {2 * self.paired:,} one-way records.")
-        if self.backwards:
-            lines.append(
-                f"Read {counted(self.backwards, 'file')} from the end, to go oldest first."
-            )
         if self.other_events:
             lines.append(f"Passed over {counted(self.other_events, 'event')} of other kinds.")
         lines += self.skipped_lines() + self.advice + self._skipped_file_lines()

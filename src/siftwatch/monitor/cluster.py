@@ -119,7 +119,7 @@ class ClusterJudging:
                 self.summary.merge(summary)
                 advance(part.size)
                 yield from batches
-        self.summary.require_flows(parts[0].file.group or parts[0].source.name)
+        self.summary.require_flows(parts[0].file.group or parts[0].file.name)
 
 
 def _trails(last_marks: Iterator[pl.DataFrame]) -> Iterator[bytes | None]:

@@ -43,7 +43,7 @@ def scoring(name, answers):
     trees = ExtraTreesClassifier(100, random_state=0).fit(learner.pool.X[told.rows], told.attacks)
     mine, theirs = race(
         {
-            "ours": lambda: (model.score(X), model.unfamiliar(X)),
+            "ours": lambda: (model.score(X), model.unfamiliarity(X)),
             "peer": lambda: trees.predict_proba(by_row),
         },
         repeats=5,

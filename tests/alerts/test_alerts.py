@@ -31,8 +31,8 @@ class ByState(Model):
     def score(self, X):
         return X[:, self.unanswered]
 
-    def unfamiliar(self, X):
-        return X[:, self.refused] > 0
+    def unfamiliarity(self, X):
+        return 2 * X[:, self.refused]
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +46,7 @@ def alerts_of(detector, *logs, cuts=()):
     flows = with_context(pl.concat(logs).sort("ts", maintain_order=True))
     incidents, alerts = Incidents(), []
     for start, stop in itertools.pairwise([0, *sorted(cuts), flows.height]):
-        alerts += incidents.update(judge(detector, flows[start:stop]), detector.norms).closed
+        alerts += incidents.update(judge(detector, flows[start:stop]), detector.baseline).closed
         incidents = Incidents(json.loads(json.dumps(incidents.state)))
     return alerts + incidents.finish()
 

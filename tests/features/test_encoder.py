@@ -4,8 +4,8 @@ import pytest
 from traffic import make_flows
 
 from siftwatch import SiftwatchError
+from siftwatch.features.baseline import Baseline
 from siftwatch.features.encoder import Encoder
-from siftwatch.features.norms import Norms
 
 TABLE = pl.DataFrame({"size": [0.0, 9.0, 99.0], "kind": ["a", "b", "a"], "label": ["x", "y", "z"]})
 
@@ -49,5 +49,5 @@ def test_the_letter_case_of_a_tables_category_changes_nothing():
 
 
 def test_only_values_well_past_the_usual_range_stand_out():
-    norms = Norms.fit(pl.DataFrame({"size": range(100, 200)}), ["size"])
-    assert [len(norms.standouts({"size": size})) for size in (20, 100, 200, 400)] == [1, 0, 0, 1]
+    baseline = Baseline.fit(pl.DataFrame({"size": range(100, 200)}), ["size"])
+    assert [len(baseline.standouts({"size": size})) for size in (20, 100, 200, 400)] == [1, 0, 0, 1]

@@ -167,4 +167,4 @@ QUIET = [Outcome("scan", True), Outcome("benign", False)] * 50
     ],
 )
 def test_advice_goes_on_while_answers_bring_news(outcomes, go_on):
-    assert advise(outcomes).go_on == go_on
+    assert advise(outcomes, "default").go_on == go_on

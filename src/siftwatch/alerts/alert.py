@@ -7,7 +7,7 @@ from siftwatch.labels import UNFAMILIAR
 from siftwatch.wording import counted
 
 if TYPE_CHECKING:
-    from siftwatch.features.norms import Norms
+    from siftwatch.features.baseline import Baseline
 
 MOST_LISTED = 5000  # distinct sources, targets or ports that one alert keeps count of
 SAMPLES = 5
@@ -50,13 +50,13 @@ class Alert:
     def title(self) -> str:
         return f"{self.family}: {self.route}"
 
-    def explain(self, norms: "Norms") -> None:
+    def explain(self, baseline: "Baseline") -> None:
         opening = (
             "Unlike the traffic that the detector was taught on"
             if self.family == UNFAMILIAR
             else f"Resembles flows answered as {self.family}"
         )
-        self.reasons = [opening, *map(str, norms.standouts(self.lead))]
+        self.reasons = [opening, *map(str, baseline.standouts(self.lead))]
 
 
 def _several(values: list, noun: str) -> str:

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from siftwatch.alerts.alert import MOST_LISTED, SAMPLES, Alert, Flow
 from siftwatch.alerts.joining import BUDGET, INCIDENT, join
 from siftwatch.alerts.suspects import Judged
+from siftwatch.features.baseline import Baseline
 from siftwatch.features.clock import Clock
-from siftwatch.features.norms import Norms
 from siftwatch.flows import FLOW_SCHEMA, is_flows
 from siftwatch.flows.schema import ISO_TIME
 
@@ -49,13 +49,13 @@ class Incidents:
             "alerts": [(number, dict(vars(alert))) for number, alert in self._alerts.items()],
         }
 
-    def update(self, judged: Judged, norms: Norms) -> Update:
+    def update(self, judged: Judged, baseline: Baseline) -> Update:
         clock = self._clock.advance(judged.starts)
         suspects = judged.suspects
         positions = suspects["_position"].to_numpy()
         numbers = self._join(suspects, clock[positions], judged.starts[positions])
         before = set(self._alerts)
-        grown = self._absorb(suspects.with_columns(_number=numbers).drop_nulls("_number"), norms)
+        grown = self._absorb(suspects.with_columns(_number=numbers).drop_nulls("_number"), baseline)
         ids = {number: alert.id for number, alert in grown.items()}
         return Update(
             numbers.replace_strict(ids, default=None, return_dtype=pl.String),
@@ -99,7 +99,7 @@ class Incidents:
         self._open = incidents[:count].copy()
         return pl.Series(incidents["number"][places]).scatter(np.flatnonzero(places < 0), None)
 
-    def _absorb(self, members: pl.DataFrame, norms: Norms) -> dict[int, Alert]:
+    def _absorb(self, members: pl.DataFrame, baseline: Baseline) -> dict[int, Alert]:
         """Add flows to their alerts, with no Python work for each flow."""
         if not members.height:
             return {}
@@ -116,7 +116,7 @@ class Incidents:
             alert = self._alerts.get(share["_number"]) or _new_alert(share["family"], firsts[0])
             if not alert.flows or share["score"] >= alert.score:
                 alert.score, alert.lead = share["score"], lead
-                alert.explain(norms)
+                alert.explain(baseline)
             alert.samples = (alert.samples + firsts)[:SAMPLES]
             _add_share(alert, share)
             self._alerts[share["_number"]] = grown[share["_number"]] = alert

@@ -13,7 +13,7 @@ from siftwatch.alerts.incidents import Incidents, Update
 from siftwatch.alerts.rules import Rule
 from siftwatch.alerts.suspects import Judged
 from siftwatch.features.addresses import Addresses
-from siftwatch.features.norms import Norms
+from siftwatch.features.baseline import Baseline
 
 
 def _part(judged: Judged, rules: Sequence[Rule]) -> tuple[Judged, Judged]:
@@ -63,12 +63,12 @@ class ScreenedIncidents:
     def state(self) -> dict[str, Any]:
         return {"shown": self._shown.state, "hidden": self._hidden.state}
 
-    def update(self, judged: Judged, norms: Norms, rules: Sequence[Rule]) -> Screened:
+    def update(self, judged: Judged, baseline: Baseline, rules: Sequence[Rule]) -> Screened:
         shown, hidden = _part(judged, rules)
         # Each rule gets incidents of its own, which it therefore covers whole.
         keys = pl.col("_source", "_target").xor(pl.col("_rule") * 0x9E3779B1)
         hidden = hidden._replace(suspects=hidden.suspects.with_columns(keys))
-        updates = self._shown.update(shown, norms), self._hidden.update(hidden, norms)
+        updates = self._shown.update(shown, baseline), self._hidden.update(hidden, baseline)
         members = pl.concat(
             side.suspects.select("_position", alert=update.alert_ids)
             for side, update in zip((shown, hidden), updates, strict=True)

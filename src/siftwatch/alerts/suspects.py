@@ -22,9 +22,9 @@ class Judged(NamedTuple):
 
 def judge(detector: Detector, flows: pl.DataFrame) -> Judged:
     """Score flows that carry their context."""
-    scores, rows, families = detector.judge(flows)
+    scores, rows, families, _ = detector.judge(flows)
     network = detector.encoder.network
-    kept = dict.fromkeys([*(FLOW_SCHEMA if network else ["uid"]), *detector.norms.ranges])
+    kept = dict.fromkeys([*(FLOW_SCHEMA if network else ["uid"]), *detector.baseline.ranges])
     suspects = flows[rows]
     hashes = {name: zlib.crc32(name.encode()) << 32 for name in families.unique()}
     family_keys = families.replace_strict(hashes, default=0, return_dtype=pl.UInt64).to_numpy()

@@ -6,15 +6,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from siftwatch.features import registry
 from siftwatch.features.addresses import Addresses
-from siftwatch.features.home import MULTICAST, infer_home
-from siftwatch.features.windows import COLUMNS as CONTEXT
+from siftwatch.features.home import MULTICAST
 
-# The features that cannot leave the range 0 to 1.
-SHARES = (
-    *(name for name in CONTEXT if "failed" in name),
-    *("regularity", "system_port", "dynamic_port", "from_home", "to_home", "multicast"),
-)
+_FLAGS = ("system_port", "dynamic_port", "from_home", "to_home", "multicast")
 _SLOT_BITS = 16
 
 
@@ -35,7 +31,7 @@ class NetworkProfile:
                 raise ValueError("the network's tables have the wrong size")
 
     @classmethod
-    def fit(cls, flows: pl.DataFrame, home: tuple[str, ...] | None = None) -> "NetworkProfile":
+    def fit(cls, flows: pl.DataFrame, home: tuple[str, ...]) -> "NetworkProfile":
         sources = Addresses.of(flows, "src").keys()
 
         def users(slots: NDArray) -> NDArray[np.uint16]:
@@ -44,7 +40,7 @@ class NetworkProfile:
             return np.bincount(used, minlength=1 << _SLOT_BITS).clip(1, 65535).astype(np.uint16)
 
         return cls(
-            infer_home(flows) if home is None else home,
+            home,
             users(_slots(Addresses.of(flows, "dst"))),
             users(_ports(flows)),
         )
@@ -61,7 +57,7 @@ class NetworkProfile:
             "dst_packets",
             "src_bytes",
             "dst_bytes",
-            *CONTEXT,
+            *registry.CONTEXT,
             milliseconds=pl.col("duration") * 1000,
             src_packet_size=pl.col("src_bytes") / pl.col("src_packets").clip(1),
             dst_packet_size=pl.col("dst_bytes") / pl.col("dst_packets").clip(1),
@@ -74,6 +70,11 @@ class NetworkProfile:
             to_home=pl.Series(dst.within(self.home)),
             multicast=pl.Series(dst.within(MULTICAST)),
         )
+
+
+def shares() -> list[str]:
+    """The features that cannot leave the range 0 to 1."""
+    return [*_FLAGS, *(name for name, f in registry.CONTEXT.items() if f.unit == "share")]
 
 
 def _ports(flows: pl.DataFrame) -> NDArray[np.int64]:

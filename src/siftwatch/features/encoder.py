@@ -8,8 +8,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from siftwatch.errors import SiftwatchError
-from siftwatch.features.columns import SHARES, NetworkProfile
+from siftwatch.features.columns import NetworkProfile, shares
 from siftwatch.features.context import with_context
+from siftwatch.features.home import infer_home
 from siftwatch.flows import feature_columns, is_flows
 
 MOST_CATEGORIES = 100  # of one column; rarer values count as unseen
@@ -36,14 +37,19 @@ class Encoder:
         log_scale: bool = True,
         one_hot: bool = True,
         home: tuple[str, ...] | None = None,
+        suspected: NDArray[np.bool_] | None = None,
     ) -> "Encoder":
-        network = NetworkProfile.fit(frame, home) if is_flows(frame) else None
-        if network:
+        """`suspected` rows add their categories, but nothing to the ranges or the profile."""
+        trusted = pl.lit(True) if suspected is None else pl.Series(~suspected)
+        if is_flows(frame):
+            home = infer_home(frame) if home is None else home
+            network = NetworkProfile.fit(frame.filter(trusted), home)
             features = network.describe(with_context(frame))
         else:
+            network = None
             features = frame.select(frame[name] for name in feature_columns(frame.schema)[0])
-        numbers = [c for c in features if c.dtype.is_numeric() or c.dtype == pl.Boolean]
-        names = tuple(column.name for column in numbers)
+        names = tuple(c.name for c in features if c.dtype.is_numeric() or c.dtype == pl.Boolean)
+        numbers = features.select(features[name] for name in names).filter(trusted) if names else ()
         categories = {c.name: _common_values(c) for c in features if c.name not in names}
         if not names and not any(categories.values()):
             raise SiftwatchError("There is nothing to learn from: no column holds a feature.")
@@ -51,7 +57,7 @@ class Encoder:
         low, high = (_signed_log(ends) if log_scale else ends).T
         if network and log_scale:
             # A quiet log must not make every later flow look extreme.
-            share = np.isin(names, SHARES)
+            share = np.isin(names, shares())
             low = np.where(share, 0, low)
             high = np.where(share, np.log1p(np.float32(1)), np.maximum(high, low + _LEAST_SPAN))
         span = np.where(high > low, high - low, np.float32(1))

@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from siftwatch.features.baseline import Baseline
 from siftwatch.features.context import with_context
 from siftwatch.features.encoder import Encoder
-from siftwatch.features.norms import Norms
 from siftwatch.labels import ATTACK, UNFAMILIAR
 from siftwatch.learner.frames import as_frame
 from siftwatch.learner.method import Matrix, Model
@@ -18,24 +18,25 @@ from siftwatch.learner.method import Matrix, Model
 _BLOCK = 1 << 16  # rows encoded at a time, so memory does not grow with the frame
 
 
-class Verdicts(NamedTuple):
+class Predictions(NamedTuple):
     scores: NDArray[np.float32]  # of every flow
     suspects: NDArray[np.int64]  # the rows that are attacks or unfamiliar, in order
     families: pl.Series  # of each suspect; `UNFAMILIAR` where it is no known attack
+    strengths: NDArray[np.float32]  # of each suspect: an attack's score, or else its unfamiliarity
 
 
 @dataclass(frozen=True)
 class Detector:
     """Each method takes a polars or pandas frame, or a 2-D array, shaped like the pool.
 
-    A sensor's flows are taken as one log in file order, and get their context from each other.
+    A sensor's flows are taken as one log, and get their context from each other.
     """
 
     method: str
     encoder: Encoder
     model: Model
     family_names: tuple[str, ...]  # of classes 1 and up
-    norms: Norms
+    baseline: Baseline
 
     def score(self, flows: Any) -> NDArray[np.float64]:
         """One float per row; higher is more suspicious."""
@@ -51,22 +52,32 @@ class Detector:
 
     def unfamiliar(self, flows: Any) -> NDArray[np.bool_]:
         """One bool per row; True is unlike anything in the pool."""
-        return np.concatenate([self.model.unfamiliar(X) for X in self._blocks(flows)])
+        return np.concatenate([self.model.unfamiliarity(X) > 1 for X in self._blocks(flows)])
 
-    def judge(self, flows: Any) -> Verdicts:
-        """All of the above in one pass."""
-        scores, classes = [], []
+    def suspects(self, flows: Any) -> NDArray[np.bool_]:
+        """One bool per row; True raises an alert or nearly does. See `Learner`'s `suspected`."""
+        return np.concatenate([self.model.suspects(X) for X in self._blocks(flows)])
+
+    def judge(self, flows: Any) -> Predictions:
+        """Scores, attacks, families and unfamiliar flows in one pass.
+
+        An unfamiliar flow's strength is its distance from the envelope as a multiple of the reach.
+        """
+        blocks = []
         for X in self._blocks(flows):
-            scores.append(self.model.score(X))
-            attack = self._is_attack(scores[-1])
-            found = np.where(self.model.unfamiliar(X), -1, -2)
+            scores, unfamiliarity = self.model.score(X), self.model.unfamiliarity(X)
+            attack, classes = self._is_attack(scores), np.full(len(X), -1)
             if attack.any():
-                found[attack] = self.model.classify(X.T.compress(attack, axis=1).T)
-            classes.append(found)
-        codes = np.concatenate(classes)
-        suspects = np.flatnonzero(codes > -2)
-        return Verdicts(
-            np.concatenate(scores, dtype=np.float32), suspects, self._name(codes[suspects])
+                classes[attack] = self.model.classify(X.T.compress(attack, axis=1).T)
+            strengths = np.where(attack, scores, unfamiliarity)
+            blocks.append((scores, attack | (unfamiliarity > 1), classes, strengths))
+        scores, flagged, classes, strengths = map(np.concatenate, zip(*blocks, strict=True))
+        rows = np.flatnonzero(flagged)
+        return Predictions(
+            scores.astype(np.float32),
+            rows,
+            self._name(classes[rows]),
+            strengths[rows].astype(np.float32),
         )
 
     def _is_attack(self, scores: NDArray) -> NDArray[np.bool_]:

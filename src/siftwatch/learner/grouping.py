@@ -29,7 +29,7 @@ def _flow_keys(flows: pl.DataFrame, home: tuple[str, ...]) -> pl.DataFrame:
         .then(pl.max("dst_ports_1h").over("dst_ip"))
         .otherwise(pl.max("pair_ports_1h").over("src_ip", "dst_ip"))
     )
-    scan = FAILED & (ports >= _SCANNED_PORTS)
+    scan = FAILED & (ports.fill_null(0) >= _SCANNED_PORTS)
     return flows.select(
         "proto",
         "service",
@@ -50,5 +50,5 @@ def _table_keys(X: Matrix) -> pl.DataFrame:
     keys = np.zeros(len(X), np.uint64)
     for column in X.T:
         keys *= np.uint64(0x9E3779B97F4A7C15)
-        keys += (column * _LEVELS).astype(np.uint8)
+        keys += (column * _LEVELS).clip(-128, 127).astype(np.int8).view(np.uint8)
     return pl.DataFrame({"key": keys})

@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from siftwatch.errors import SiftwatchError
+from siftwatch.features.baseline import Baseline
 from siftwatch.features.context import with_context
 from siftwatch.features.encoder import Encoder
-from siftwatch.features.norms import Norms
 from siftwatch.labels import BENIGN, read_label
 from siftwatch.learner.advice import Advice, Outcome, advise
 from siftwatch.learner.detector import Detector
 from siftwatch.learner.frames import as_frame
 from siftwatch.learner.grouping import group_rows
-from siftwatch.learner.method import Answers, Method, Model, Pool, Rows
+from siftwatch.learner.method import Answers, Mask, Method, Model, Pool, Rows
 from siftwatch.learner.methods import find_method
 
 _NORM_ROWS = 4000
@@ -33,7 +33,8 @@ class Learner:
 
     `flows` is a polars or pandas frame or a 2-D array. `method` is a name or a `Method` subclass,
     which takes any further `options`. `weights` says how many flows each row stands for, and
-    `home` lists the sensor's own networks where they should not be inferred.
+    `home` lists the sensor's own networks where they should not be inferred. `suspected` marks
+    rows that must not count as ordinary traffic until they are answered as benign.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class Learner:
         *,
         weights: ArrayLike | None = None,
         home: Iterable[str] | None = None,
+        suspected: ArrayLike | None = None,
         **options: Any,
     ) -> None:
         kind = find_method(method) if isinstance(method, str) else method
@@ -52,12 +54,12 @@ class Learner:
         self.flows = with_context(as_frame(flows))
         if not self.flows.height:
             raise SiftwatchError("There are no flows to learn from.")
-        self.encoder = Encoder.fit(
-            self.flows, kind.log_scale, kind.one_hot, None if home is None else tuple(home)
-        )
+        marks = _check_marks(suspected, self.flows.height)
+        home = None if home is None else tuple(home)
+        self.encoder = Encoder.fit(self.flows, kind.log_scale, kind.one_hot, home, marks)
         X = self.encoder.transform(self.flows)
         groups = group_rows(self.flows, X, self.encoder) if kind.grouped else np.arange(len(X))
-        self.pool = Pool(X, _check_weights(weights, len(X)), groups, self.encoder.names)
+        self.pool = Pool(X, _check_weights(weights, len(X)), groups, self.encoder.names, marks)
         self._method = kind(self.pool, seed, **options)
         self._told: dict[int, tuple[str, float]] = {}
         self._expected: dict[int, bool] = {}
@@ -143,7 +145,7 @@ class Learner:
         """A detector that reflects every answer so far. Later answers do not change it."""
         if self._detector is None:
             self._detector = Detector(
-                self.method, self.encoder, self.model, self.families, self._norms()
+                self.method, self.encoder, self.model, self.families, self._baseline()
             )
         return self._detector
 
@@ -155,14 +157,14 @@ class Learner:
         """Whether more answers are likely to help."""
         asked = [row for row in self._told if row in self._expected]
         outcomes = [Outcome(self._told[row][0], self._expected[row]) for row in asked]
-        return self._method.stopping_rule(self.answers) or advise(outcomes)
+        return self._method.stopping_rule(self.answers) or advise(outcomes, self.method)
 
-    def _norms(self) -> Norms:
+    def _baseline(self) -> Baseline:
         # Weights are left out on purpose: a flood must not define what is ordinary.
         rows = np.arange(0, len(self.pool.X), len(self.pool.X) // _NORM_ROWS + 1)
         ordinary = self.model.score(np.asfortranarray(self.pool.X[rows])) <= self.model.threshold
         columns = None if self.encoder.network else self.encoder.numbers
-        return Norms.fit(self.flows[rows[ordinary] if ordinary.any() else rows], columns)
+        return Baseline.fit(self.flows[rows[ordinary] if ordinary.any() else rows], columns)
 
     def _open_rows(self) -> np.ndarray:
         open_rows = np.ones(len(self.pool.X), bool)
@@ -176,6 +178,14 @@ class Learner:
         ):
             raise SiftwatchError(f"Rows must be whole numbers from 0 to {size - 1}.")
         return numbers.astype(np.int64)
+
+
+def _check_marks(suspected: ArrayLike | None, size: int) -> Mask:
+    marks = np.zeros(size, bool) if suspected is None else np.array(suspected)
+    if marks.shape != (size,) or marks.dtype != bool:
+        raise SiftwatchError(f"`suspected` must be {size} booleans, one for each row.")
+    # With every row suspected there is nothing to compare them with, as in a first log.
+    return marks & ~marks.all()
 
 
 def _check_weights(weights: ArrayLike | None, size: int) -> np.ndarray:

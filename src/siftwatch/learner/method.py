@@ -11,16 +11,18 @@ from siftwatch.learner.advice import Advice
 
 Matrix = NDArray[np.float32]
 Rows = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
 class Pool:
     """The rows that can be asked about."""
 
-    X: Matrix  # (rows, features), column-major, each column within 0 to 1
+    X: Matrix  # (rows, features), column-major, within 0 to 1 unless the row is suspected
     weights: NDArray[np.float64]  # how many flows each row stands for
     groups: Rows  # near-identical rows share a number; all differ where grouping is off
     names: tuple[str, ...]  # of the features; a one-hot column is "name=value"
+    suspected: Mask  # rows that must not be presumed benign; never all of them
 
 
 @dataclass(frozen=True)
@@ -59,9 +61,13 @@ class Model(ABC):
         """The likeliest attack class of each row, or 0 where the model cannot name one."""
         return np.zeros(len(X), np.int64)
 
-    def unfamiliar(self, X: Matrix) -> NDArray[np.bool_]:
-        """Which rows are unlike anything in the pool."""
-        return np.zeros(len(X), bool)
+    def unfamiliarity(self, X: Matrix) -> NDArray[np.float32]:
+        """How far each row lies from the pool's ordinary traffic. Above 1 is unfamiliar."""
+        return np.zeros(len(X), np.float32)
+
+    def suspects(self, X: Matrix) -> Mask:
+        """Which rows must not be presumed benign: at least all that raise an alert."""
+        return (self.score(X) > self.threshold) | (self.unfamiliarity(X) > 1)
 
 
 class Method(ABC):

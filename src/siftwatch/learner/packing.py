@@ -46,6 +46,7 @@ def unpack(packed: bytes, name: str) -> Detector:
         if document["format"] > FORMAT:
             raise SiftwatchError("a newer siftwatch wrote it; upgrade to use it")
         stored = document["detector"]
+        stored.setdefault("baseline", stored.get("norms"))
         hints = get_type_hints(Detector) | {"model": find_method(stored["method"]).model_type}
         with np.load(io.BytesIO(packed), allow_pickle=False) as arrays:
             return Detector(**{key: _restore(stored[key], hints[key], arrays) for key in hints})

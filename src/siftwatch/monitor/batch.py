@@ -73,7 +73,7 @@ def raise_alerts(
             file = stack.enter_context(replacing(scores))
             spool = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="siftwatch-")))
         for number, (uids, judged) in enumerate(batches):
-            update = incidents.update(judged, detector.norms)
+            update = incidents.update(judged, detector.baseline)
             emit(update.closed)
             tally.flows += len(uids)
             tally.flagged += update.alert_ids.count()

@@ -6,8 +6,8 @@ from collections import Counter
 import polars as pl
 
 from siftwatch.alerts.suspects import Judged
+from siftwatch.features.baseline import Baseline
 from siftwatch.features.clock import SECOND, Clock
-from siftwatch.features.norms import Norms
 from siftwatch.labels import UNFAMILIAR
 from siftwatch.wording import spell
 
@@ -34,12 +34,14 @@ class Drift:
         self._clock, self._began = Clock(), 0
         self._counts: Counter[str] = Counter()
 
-    def observe(self, flows: pl.DataFrame, judged: Judged, threshold: float, norms: Norms) -> None:
+    def observe(
+        self, flows: pl.DataFrame, judged: Judged, threshold: float, baseline: Baseline
+    ) -> None:
         ordinary = judged.scores <= threshold
         self._counts["flows"] += int(ordinary.sum())
         self._counts[UNFAMILIAR] += int((judged.suspects["_family"] == UNFAMILIAR).sum())
-        for name in _STEADY.keys() & norms.ranges.keys():
-            values, (low, _, high) = flows[name].to_numpy(), norms.ranges[name]
+        for name in _STEADY.keys() & baseline.ranges.keys():
+            values, (low, _, high) = flows[name].to_numpy(), baseline.ranges[name]
             self._counts[name] += int((ordinary & ((values < low) | (values > high))).sum())
         self._clock.advance(judged.starts)
         if self._clock.elapsed - self._began >= SPELL:

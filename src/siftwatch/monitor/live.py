@@ -100,7 +100,7 @@ class Watch:
         """True if a notice went out."""
         detector, version = self._supply.detector, self._supply.version
         judged = judge_batch(detector, self._name, flows)[1]
-        found = self._incidents.update(judged, detector.norms, self._supply.rules())
+        found = self._incidents.update(judged, detector.baseline, self._supply.rules())
         self._reported.difference_update(alert.id for alert in found.shown.grown)
         if self._recording:
             self._recording.record(flows, judged, found, detector.model.threshold, version)
@@ -108,7 +108,7 @@ class Watch:
         told = self._notify([*found.shown.closed, *opened])
         self._reported.difference_update(alert.id for alert in found.shown.closed)
         self._silence.hear()
-        self._drift.observe(flows, judged, detector.model.threshold, detector.norms)
+        self._drift.observe(flows, judged, detector.model.threshold, detector.baseline)
         self.tally.flows += flows.height
         self.tally.flagged += found.shown.alert_ids.count()
         self.tally.alerts += len(found.shown.opened)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from siftwatch.features.norms import Standout
+from siftwatch.features.baseline import Standout
 
 _MARGIN = 3
 _FAR = 300  # times the top of the ordinary range

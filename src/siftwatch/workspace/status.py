@@ -45,7 +45,7 @@ def status_of(workspace: "Workspace") -> Status:
         families, outcomes = log.counts(), log.outcomes()
     benign, attacks = families.pop(BENIGN, 0), sum(families.values())
     doubts = json.loads(database.derived("doubts") or "[]")
-    advice = advise(outcomes)
+    advice = advise(outcomes, method)
     if flows and method in WITH_STOPPING_RULE:
         with workspace.trained() as training:
             advice = training.learner.advice()

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
-from siftwatch.features.norms import Norms
+from siftwatch.features.baseline import Baseline
 from siftwatch.features.windows import COLUMNS as CONTEXT
 from siftwatch.flows import is_flow
 from siftwatch.learner.loop import Learner, Pick
@@ -91,7 +91,7 @@ class Training:
     def show(self, place: int) -> tuple[int, dict[str, Any], list[str]]:
         """A candidate's row, its own columns, and what stands out about it."""
         flow = self.candidates.row(place, named=True)
-        return flow[ROW], *describe(flow, self.learner.detector.norms)
+        return flow[ROW], *describe(flow, self.learner.detector.baseline)
 
     def _with_kept(self, pool: pl.DataFrame, answered: Sequence[int]) -> pl.DataFrame:
         if not self._kept.edition:
@@ -106,9 +106,9 @@ class Training:
         return pl.concat([pool, kept], how="diagonal_relaxed").sort(ROW)
 
 
-def describe(flow: dict[str, Any], norms: Norms) -> tuple[dict[str, Any], list[str]]:
+def describe(flow: dict[str, Any], baseline: Baseline) -> tuple[dict[str, Any], list[str]]:
     """A stored flow's own columns, and what stands out about it."""
-    return own_columns(flow), list(map(str, norms.standouts(flow)))
+    return own_columns(flow), list(map(str, baseline.standouts(flow)))
 
 
 def own_columns(flow: dict[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from siftwatch.learner.method import Answers, Matrix, Method, Model, Picks, Pool, Rows
+from siftwatch.learner.method import Answers, Mask, Matrix, Method, Model, Picks, Pool, Rows
 from siftwatch.learner.methods.default_model import (
     THRESHOLD,
     Examples,
@@ -16,12 +16,12 @@ from siftwatch.learner.methods.default_model import (
     family_forest,
     rarity_forest,
 )
-from siftwatch.learner.methods.default_votes import Mask, Votes
+from siftwatch.learner.methods.default_votes import Votes
 from siftwatch.models.envelope import Envelope
 from siftwatch.models.forest import Floats, take_rows
 from siftwatch.models.nearest import nearest
+from siftwatch.strategies.coreset import coreset, coreset_by_class
 from siftwatch.strategies.rarity import RaritySpace, out_of_place
-from siftwatch.strategies.summary import summarise, summarise_classes
 
 CANDIDATES = 50_000  # rows that questions are chosen from
 MOST_ANSWERS = 2000  # beyond this many, crowds of like answers are thinned
@@ -148,7 +148,7 @@ class Default(Method):
         # The newest are left whole, so the thinned part and its distances seldom change.
         old = len(answers.rows) // 256 * 256
         X = take_rows(self.pool.X, answers.rows[:old])
-        kept, carried = summarise_classes(
+        kept, carried = coreset_by_class(
             X, answers.classes[:old], answers.weights[:old], MOST_ANSWERS, self.seed
         )
         kept = np.append(kept, np.arange(old, len(answers.rows)))
@@ -165,7 +165,7 @@ class Default(Method):
         votes, groups = self._votes(answers), self.pool.groups[self._sample]
         classes = votes.condemned[groups].astype(np.int64)
         presumed = Examples(self._sample_X, classes, np.full(SAMPLE, BACKGROUND_WEIGHT))
-        mixed = votes.suspect[groups] & (classes == 0)
+        mixed = (votes.suspect[groups] | self.pool.suspected[self._sample]) & (classes == 0)
         presumed = presumed[~np.isin(self._sample, answers.rows) & ~mixed]
         # Where attacks are common they must leave, or they would teach the trees to ignore them.
         stand_ins = int(np.clip(FEWEST_BENIGN - (~answers.attacks).sum(), 0, len(presumed)))
@@ -212,11 +212,11 @@ class Default(Method):
 
     @cached_property
     def _envelope(self) -> Envelope:
-        return Envelope.around(self.pool.X)
+        return Envelope.around(take_rows(self.pool.X, np.flatnonzero(~self.pool.suspected)))
 
     @cached_property
     def _candidates(self) -> Candidates:
-        rows, weights = summarise(self.pool.X, self.pool.weights, CANDIDATES, self.seed)
+        rows, weights = coreset(self.pool.X, self.pool.weights, CANDIDATES, self.seed)
         X = take_rows(self.pool.X, rows)
         return Candidates(rows, self.pool.groups[rows], weights, X, self._space.place(X))
 

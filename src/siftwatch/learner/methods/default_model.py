@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from siftwatch.learner.method import Matrix, Model, Rows
+from siftwatch.learner.method import Mask, Matrix, Model, Rows
 from siftwatch.models.envelope import Envelope
 from siftwatch.models.forest import Floats, Forest
 from siftwatch.models.forest_growth import grow, shares
 
 THRESHOLD = 0.35  # below a half, because unanswered attacks were taught as benign
 TREES = 128
+NEAR_MISS = 0.5  # of the threshold or the reach: not worth an alert, but not presumed benign
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,14 @@ class ForestModel(Model):
     def classify(self, X: Matrix) -> Rows:
         return self.namer.predict(X).argmax(axis=0)
 
-    def unfamiliar(self, X: Matrix) -> NDArray[np.bool_]:
-        return self.envelope.distance(X) > self.reach
+    def unfamiliarity(self, X: Matrix) -> Floats:
+        return self.envelope.distance(X) / np.float32(self.reach)
+
+    def suspects(self, X: Matrix) -> Mask:
+        far = self.unfamiliarity(X) > NEAR_MISS
+        if not self.namer.values.any():  # no attack is known, so the score only ranks by rarity
+            return far
+        return far | (self.score(X) > NEAR_MISS * self.threshold)
 
 
 @dataclass(frozen=True)

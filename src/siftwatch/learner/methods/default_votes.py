@@ -5,13 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from siftwatch.learner.method import Answers, Pool, Rows
+from siftwatch.learner.method import Answers, Mask, Pool, Rows
 
 FEW_FLOWS = 100  # a smaller group is never huge, however small the pool
 MANY_FLOWS = 1000  # a larger one always is
 HUGE, MAJOR, DOMINANT = 0.005, 0.02, 0.2  # shares of the pool's flows
-
-Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)

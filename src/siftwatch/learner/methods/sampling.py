@@ -11,7 +11,7 @@ from siftwatch import strategies
 from siftwatch.learner.method import Answers, Matrix, Method, Model, Picks, Pool, Rows
 from siftwatch.models.network_kernels import Floats
 from siftwatch.models.network_layers import Layers, mean_and_spread
-from siftwatch.strategies.summary import summarise_classes
+from siftwatch.strategies.coreset import coreset_by_class
 
 if TYPE_CHECKING:
     from siftwatch.models.network import SigmoidNetwork
@@ -97,7 +97,7 @@ class Sampling(Method):
         if len(classes) <= MOST_TAUGHT:
             return Answers(answers.rows, classes, answers.weights)
         X = self.pool.X[answers.rows]
-        kept, weights = summarise_classes(X, classes, answers.weights, MOST_TAUGHT, self.seed)
+        kept, weights = coreset_by_class(X, classes, answers.weights, MOST_TAUGHT, self.seed)
         order = np.argsort(kept)
         return Answers(answers.rows[kept[order]], classes[kept[order]], weights[order])
 

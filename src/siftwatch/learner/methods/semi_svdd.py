@@ -21,7 +21,7 @@ from siftwatch.models.svdd.sphere import Sphere
 from siftwatch.models.svdd.training import Costs, Weights, place, to_sphere
 from siftwatch.progress import task
 from siftwatch.strategies.boundary import boundary_neighbourhood
-from siftwatch.strategies.summary import summarise
+from siftwatch.strategies.coreset import coreset
 
 NEIGHBOURS = 10
 ROUND = 50  # answers
@@ -89,7 +89,7 @@ class SemiSVDD(Method):
         self.copies = Copies.among(fingerprints(pool.X))
         self.kind_weights = carried = totals(self.copies.of_row, pool.weights)
         if len(carried) > max_rows:
-            rows, weights = summarise(pool.X, pool.weights, max_rows, seed)
+            rows, weights = coreset(pool.X, pool.weights, max_rows, seed)
             carried = totals(self.copies.of_row[rows], weights)
         self.summary = np.flatnonzero(carried)
         self.weights = carried[self.summary]

@@ -71,7 +71,7 @@ def survey(
         if settled is not None:
             suspects = rows[judged.suspects["_position"].to_numpy()]
             judged = judged._replace(suspects=judged.suspects.filter(~among(suspects, settled)))
-        shown, hidden, members = incidents.update(judged, detector.norms, rules)
+        shown, hidden, members = incidents.update(judged, detector.baseline, rules)
         found.shown += shown.opened
         found.hidden += hidden.opened
         for (alert_id,), share in members.group_by("alert"):

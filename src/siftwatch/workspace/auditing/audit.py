@@ -73,9 +73,9 @@ class Audit:
         from siftwatch.workspace.storage.store import ROW, FlowStore
         from siftwatch.workspace.training import describe
 
-        norms = self._workspace.model(self._latest()["model"])[1].norms
+        baseline = self._workspace.model(self._latest()["model"])[1].baseline
         flows = FlowStore(self._db).fetch([draw["row"] for draw in waiting])
-        shown = {flow[ROW]: describe(flow, norms) for flow in flows.iter_rows(named=True)}
+        shown = {flow[ROW]: describe(flow, baseline) for flow in flows.iter_rows(named=True)}
         return [
             Question(f"a{number}", shown[row][0], 1, _REASON, shown[row][1], row)
             for number, row, *_ in waiting

@@ -10,8 +10,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from siftwatch.alerts.flow_hash import community_id, protocol_number
+from siftwatch.features.baseline import Baseline, Standout
 from siftwatch.features.encoder import Encoder
-from siftwatch.features.norms import Norms, Standout
 from siftwatch.flows import is_flows
 from siftwatch.learner.method import Pool
 from siftwatch.workspace.lookup.activity import direction
@@ -34,14 +34,14 @@ class Snapshot:
     candidates: pl.DataFrame
     pool: Pool
     encoder: Encoder
-    norms: Norms
+    baseline: Baseline
     answered: NDArray[np.int64]  # places in the pool
 
     @classmethod
     def of(cls, training: Training) -> "Snapshot":
         learner = training.learner
-        norms, answered = learner.detector.norms, learner.answers.rows
-        return cls(training.candidates, learner.pool, learner.encoder, norms, answered)
+        baseline, answered = learner.detector.baseline, learner.answers.rows
+        return cls(training.candidates, learner.pool, learner.encoder, baseline, answered)
 
     def group(self, row: int) -> int | None:
         """The number that near-identical flows share, if this one is in the pool."""
@@ -93,7 +93,7 @@ class Dossiers:
         flow, sensor = frame.row(0, named=True), is_flows(frame)
         return Dossier(
             *(row, listed.flow, listed.verdict),
-            self._snapshot.norms.standouts(flow, _STANDOUTS) if self._snapshot else [],
+            self._snapshot.baseline.standouts(flow, _STANDOUTS) if self._snapshot else [],
             _sum_up(self._members(frame)),
             self._similar(frame),
             direction(self._workspace, frame) if sensor else None,

@@ -9,7 +9,7 @@ from siftwatch.features.addresses import with_address_numbers
 from siftwatch.features.encoder import Encoder
 from siftwatch.flows import is_flows
 from siftwatch.progress import task
-from siftwatch.strategies.summary import summarise
+from siftwatch.strategies.coreset import coreset
 from siftwatch.workspace.storage.database import Database
 from siftwatch.workspace.storage.store import ROW, FlowStore, from_blob, to_blob
 
@@ -29,7 +29,7 @@ def merge(
     if is_flows(plain):
         plain = with_address_numbers(plain)
     X = Encoder.fit(plain, home=tuple(home or ())).transform(plain)
-    rows, weights = summarise(X, pool[WEIGHT].to_numpy(), SIZE, seed=flows[ROW][0])
+    rows, weights = coreset(X, pool[WEIGHT].to_numpy(), SIZE, seed=flows[ROW][0])
     return pool[rows].with_columns(pl.Series(WEIGHT, weights)).sort(ROW)
 
 

@@ -7,32 +7,8 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from siftwatch.features import registry
 from siftwatch.wording import spell
-
-# The values of a sensor's flow that mean something to an analyst: (topic, title, unit).
-# Only the strongest value of a topic is shown, so one scan is not described five times.
-_MEANINGS = {
-    "duration": ("duration", "Duration", "seconds"),
-    "src_bytes": ("sent", "Data sent", "bytes"),
-    "src_packets": ("sent", "Packets sent", ""),
-    "dst_bytes": ("received", "Data received", "bytes"),
-    "dst_packets": ("received", "Packets received", ""),
-    "src_flows_1m": ("rate", "Flows from this source in a minute", ""),
-    "src_flows_1h": ("rate", "Flows from this source in an hour", ""),
-    "src_peers_1m": ("hosts", "Hosts this source contacted in a minute", ""),
-    "src_peers_1h": ("hosts", "Hosts this source contacted in an hour", ""),
-    "port_peers_1h": ("hosts", "Hosts this source tried on this port in an hour", ""),
-    "src_ports_1m": ("ports", "Ports this source tried in a minute", ""),
-    "pair_ports_1h": ("ports", "Ports this source tried on this host in an hour", ""),
-    "src_failed_1h": ("failures", "This source's flows that failed in an hour", "share"),
-    "dst_flows_1m": ("load", "Flows to this destination in a minute", ""),
-    "dst_peers_1m": ("crowd", "Sources that contacted this destination in a minute", ""),
-    "dst_peers_1h": ("crowd", "Sources that contacted this destination in an hour", ""),
-    "dst_ports_1h": ("ports", "Ports tried on this destination in an hour", ""),
-    "repeats_1m": ("repeats", "Repeats of this conversation in a minute", ""),
-    "repeats_1h": ("repeats", "Repeats of this conversation in an hour", ""),
-    "regularity": ("timing", "Regularity of this conversation's timing", "share"),
-}
 
 
 class Standout(NamedTuple):
@@ -50,16 +26,18 @@ class Standout(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Norms:
+class Baseline:
     ranges: dict[str, tuple[float, float, float]]  # 5th, 50th and 95th percentiles
     sensor: bool  # flows rather than a feature table
 
     @classmethod
-    def fit(cls, ordinary: pl.DataFrame, columns: Sequence[str] | None = None) -> "Norms":
+    def fit(cls, ordinary: pl.DataFrame, columns: Sequence[str] | None = None) -> "Baseline":
         """From ordinary flows with context, or from the named columns of a feature table."""
         ranges = {}
-        for name in _MEANINGS if columns is None else columns:
+        for name in _titled() if columns is None else columns:
             values = ordinary[name].cast(pl.Float64)
+            if columns is None and name in registry.CONTEXT:
+                values = values.fill_null(0)
             values = values.filter(values.is_finite()).sort()
             if last := len(values):
                 ranges[name] = (values[last // 20], values[last // 2], values[last * 19 // 20])
@@ -67,10 +45,11 @@ class Norms:
 
     def standouts(self, flow: Mapping[str, Any], most: int = 3) -> list[Standout]:
         """The flow's values that lie well outside their ordinary range, furthest first."""
-        found = []
+        found, titled = [], _titled()
         for name, (low, typical, high) in self.ranges.items():
             value = flow.get(name)
-            topic, title, unit = _MEANINGS[name] if self.sensor else (name, name, "")
+            feature = titled[name] if self.sensor else registry.Feature(name, name)
+            topic, title, unit = feature.topic, feature.title, feature.unit
             # One ordinary flow in ten lies outside the range, so a little past it is no news.
             leeway = (high - low) * (0.05 if unit == "share" else 0.5)
             # Nor, on a sensor, is little activity: every log starts that way.
@@ -84,6 +63,11 @@ class Norms:
         for _, topic, standout in sorted(found, reverse=True):
             strongest.setdefault(topic, standout)
         return list(strongest.values())[:most]
+
+
+def _titled() -> dict[str, registry.Feature]:
+    """The values of a sensor's flow that mean something to an analyst."""
+    return {name: f for name, f in (registry.VOLUMES | registry.CONTEXT).items() if f.title}
 
 
 def _log(value: float) -> float:

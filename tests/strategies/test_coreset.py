@@ -4,15 +4,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import norm, rankdata
 
+from siftwatch.strategies.coreset import coreset, coreset_by_class
 from siftwatch.strategies.rarity import RaritySpace
-from siftwatch.strategies.summary import summarise, summarise_classes
 
 
 @given(st.integers(0, 300), st.integers(1, 80), st.integers(1, 70), st.integers(1, 5))
 def test_a_summary_is_bounded_and_keeps_the_total_weight(rows, size, features, levels):
     random = np.random.default_rng(rows)
     X, weights = random.integers(levels, size=(rows, features)) / 4, random.random(rows) + 0.1
-    kept, carried = summarise(X, weights, size, seed=0)
+    kept, carried = coreset(X, weights, size, seed=0)
     assert len(kept) <= size
     assert (np.diff(kept) > 0).all()
     assert (carried >= weights[kept]).all()
@@ -32,7 +32,7 @@ def test_rare_rows_outlive_many_merges_and_crowds_keep_their_weight():
         new = random.zipf(2, 10_000).clip(1, 10) - 1
         totals += np.bincount(new, minlength=12)
         X, kind = np.vstack([X, draw(new)]), np.append(kind, new)
-        rows, weights = summarise(X, np.append(weights, np.ones(len(new))), 2000, seed)
+        rows, weights = coreset(X, np.append(weights, np.ones(len(new))), 2000, seed)
         X, kind = X[rows], kind[rows]
     assert (kind >= 10).sum() == 20
     assert np.allclose(np.bincount(kind, weights), totals, rtol=0.01)
@@ -41,7 +41,7 @@ def test_rare_rows_outlive_many_merges_and_crowds_keep_their_weight():
 def test_no_weight_passes_between_classes():
     classes = np.repeat([0, 1, 3], [5000, 300, 1])
     X = np.random.default_rng(0).random((len(classes), 3))
-    rows, weights = summarise_classes(X, classes, np.ones(len(X)), 100, seed=0)
+    rows, weights = coreset_by_class(X, classes, np.ones(len(X)), 100, seed=0)
     assert len(rows) <= 103
     assert np.bincount(classes[rows], weights).tolist() == [5000, 300, 0, 1]
 

@@ -11,7 +11,7 @@ _HANDFUL = 64  # so few rows apart from the rest may take half of a cell's place
 _LANES = 64  # grid rows are padded to whole vectors
 
 
-def summarise(
+def coreset(
     X: NDArray[np.floating], weights: NDArray[np.float64], size: int, seed: int
 ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     """At most `size` rows, in order, and the weight that each now stands for.
@@ -33,7 +33,7 @@ def summarise(
     return rows, carried[rows]
 
 
-def summarise_classes(
+def coreset_by_class(
     X: NDArray[np.floating],
     classes: NDArray[np.int64],
     weights: NDArray[np.float64],
@@ -46,7 +46,7 @@ def summarise_classes(
     for label in np.flatnonzero(roots):
         members = np.flatnonzero(classes == label)
         places = int(np.ceil(size * roots[label] / roots.sum()))
-        rows, their_weights = summarise(X[members], weights[members], places, seed)
+        rows, their_weights = coreset(X[members], weights[members], places, seed)
         kept.append(members[rows])
         carried.append(their_weights)
     return np.concatenate(kept), np.concatenate(carried)

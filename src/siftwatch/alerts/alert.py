@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 MOST_LISTED = 5000  # distinct sources, targets or ports that one alert keeps count of
 SAMPLES = 5
+LISTS = {"sources": "src_ip", "targets": "dst_ip", "ports": "dst_port"}
 SEVERITIES = {1: "high", 2: "medium", 3: "low"}
 
 Flow = dict[str, Any]
@@ -25,17 +26,20 @@ class Alert:
     severity: int = 3
     start: str | None = None
     end: str | None = None
+    last_start: str | None = None  # of its latest flow
     flows: int = 0
     packets: int = 0
     bytes: int = 0
     score: float = 0.0
+    strength: float = 0.0  # ranks alerts of one severity: see `Predictions.strengths`
     sources: list[str] = field(default_factory=list)
     targets: list[str] = field(default_factory=list)
     ports: list[int] = field(default_factory=list)
-    lead: Flow = field(default_factory=dict)  # the flow with the highest score, and its context
+    lead: Flow = field(default_factory=dict)  # the strongest flow, and its context
     samples: list[Flow] = field(default_factory=list)  # the first few flows
     reasons: list[str] = field(default_factory=list)
     ongoing: bool = True
+    rule: int | None = None  # that hides it
 
     @property
     def route(self) -> str:
@@ -49,6 +53,22 @@ class Alert:
     @property
     def title(self) -> str:
         return f"{self.family}: {self.route}"
+
+    def has_outgrown(self, flows: int, severity: int, factor: int) -> bool:
+        """Whether it is graver than it was, or has so many times the flows that it had."""
+        return self.severity < severity or self.flows >= factor * flows
+
+    def spans(self, flow: Flow) -> bool:
+        """Whether the flow falls within its time, hosts and ports."""
+        return str(self.start) <= flow["ts"] <= str(self.last_start or self.end) and all(
+            flow[column] in values for column, values in self.extent.items()
+        )
+
+    @property
+    def extent(self) -> dict[str, list]:
+        """The values that its flows have in each column, where it has listed them all."""
+        lists = {column: getattr(self, name) for name, column in LISTS.items()}
+        return {column: values for column, values in lists.items() if len(values) < MOST_LISTED}
 
     def explain(self, baseline: "Baseline") -> None:
         opening = (

@@ -1,7 +1,7 @@
 """Grouping a stream of suspect flows into alerts. How the stream is cut makes no difference."""
 
 import hashlib
-from dataclasses import asdict
+from collections.abc import Collection
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -9,66 +9,63 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from siftwatch.alerts.alert import MOST_LISTED, SAMPLES, Alert, Flow
-from siftwatch.alerts.joining import BUDGET, INCIDENT, join
-from siftwatch.alerts.suspects import Judged
+from siftwatch.alerts.alert import LISTS, MOST_LISTED, SAMPLES, Alert, Flow
+from siftwatch.alerts.joining import BUDGETS, INCIDENT, join
 from siftwatch.features.baseline import Baseline
-from siftwatch.features.clock import Clock
 from siftwatch.flows import FLOW_SCHEMA, is_flows
 from siftwatch.flows.schema import ISO_TIME
+from siftwatch.labels import UNFAMILIAR
 
-_LISTS = {"sources": "src_ip", "targets": "dst_ip", "ports": "dst_port"}
 
-
-class Update(NamedTuple):
-    alert_ids: pl.Series  # of each suspect; null where the day's unfamiliar budget was spent
+class Grouped(NamedTuple):
+    alert_ids: pl.Series  # of each suspect; null where it was held back
     opened: list[Alert]
     grown: list[Alert]  # every alert that gained a flow, new ones included
-    closed: list[Alert]
 
 
 class Incidents:
-    """The open incidents of one log. `Incidents(state)` carries on from a saved `state`."""
+    """The open incidents of one sensor. `Incidents(state)` carries on from a saved `state`."""
 
     def __init__(self, state: dict[str, Any] | None = None) -> None:
         state = state or {}
-        self._clock = Clock(**state.get("clock", {}))
         self._open = np.array([tuple(row) for row in state.get("open", [])], INCIDENT)
-        self._budgets = np.array(
-            [tuple(row) for row in state.get("budgets", [(0, 0, 0)] * 8)], BUDGET
-        )
+        self._budgets = np.array(state.get("budgets", np.zeros(BUDGETS)))
         self._alerts = {number: Alert(**alert) for number, alert in state.get("alerts", [])}
+        self.held_back = 0  # unfamiliar incidents that ended without being raised
 
     @property
     def state(self) -> dict[str, Any]:
         """Everything needed to carry on, as JSON-able data."""
         return {
-            "clock": asdict(self._clock),
             "open": self._open.tolist(),
             "budgets": self._budgets.tolist(),
             "alerts": [(number, dict(vars(alert))) for number, alert in self._alerts.items()],
         }
 
-    def update(self, judged: Judged, baseline: Baseline) -> Update:
-        clock = self._clock.advance(judged.starts)
-        suspects = judged.suspects
-        positions = suspects["_position"].to_numpy()
-        numbers = self._join(suspects, clock[positions], judged.starts[positions])
-        before = set(self._alerts)
+    @property
+    def ongoing(self) -> list[Alert]:
+        return list(self._alerts.values())
+
+    def group(self, suspects: pl.DataFrame, baseline: Baseline) -> Grouped:
+        numbers, before = self._join(suspects), set(self._alerts)
         grown = self._absorb(suspects.with_columns(_number=numbers).drop_nulls("_number"), baseline)
         ids = {number: alert.id for number, alert in grown.items()}
-        return Update(
+        return Grouped(
             numbers.replace_strict(ids, default=None, return_dtype=pl.String),
             [alert for number, alert in grown.items() if number not in before],
             list(grown.values()),
-            self._close(self._open["expires"] < self._clock.elapsed),
         )
 
-    def finish(self) -> list[Alert]:
-        """Close every incident, as at the end of the log."""
-        return self._close(np.ones(len(self._open), bool))
+    def close_before(self, now: float) -> list[Alert]:
+        """Close the incidents that no flow from this time on could join."""
+        return self._close(self._open["expires"] < now)
 
-    def _join(self, suspects: pl.DataFrame, clock: NDArray, starts: NDArray) -> pl.Series:
+    def close(self, alert_ids: Collection[str]) -> list[Alert]:
+        """Close these alerts now. Any further flows of theirs open new ones."""
+        numbers = [number for number, alert in self._alerts.items() if alert.id in alert_ids]
+        return self._close(np.isin(self._open["number"], numbers))
+
+    def _join(self, suspects: pl.DataFrame) -> pl.Series:
         """The number of each suspect's incident."""
         old, size = self._open, suspects.height
         keys = np.stack([suspects["_source"].to_numpy(), suspects["_target"].to_numpy()])
@@ -78,22 +75,17 @@ class Incidents:
             return_inverse=True,
         )
         holders = np.full(len(distinct), -1)
-        holders[slots[2 * size :]] = np.concatenate([by_source, by_target])
+        np.maximum.at(holders, slots[2 * size :], np.concatenate([by_source, by_target]))
 
         incidents = np.zeros(len(old) + size, INCIDENT)
         incidents[: len(old)] = old
         incidents["number"][len(old) :] = old["number"].max(initial=0) + 1 + np.arange(size)
+        budgeted = (suspects["_family"] == UNFAMILIAR) & (suspects["_rule"] == 0)
         places = np.empty(size, np.int64)
         count = join(
-            incidents,
-            len(old),
-            holders,
-            self._budgets,
-            keys,
-            slots[: 2 * size].reshape(2, size),
-            clock,
-            starts,
-            suspects["_severity"].to_numpy() == 3,
+            *(incidents, len(old), holders, self._budgets),
+            *(keys, slots[: 2 * size].reshape(2, size), suspects["_start"].to_numpy(writable=True)),
+            suspects["_strength"].to_numpy() * budgeted.to_numpy(),
             places,
         )
         self._open = incidents[:count].copy()
@@ -103,44 +95,46 @@ class Incidents:
         """Add flows to their alerts, with no Python work for each flow."""
         if not members.height:
             return {}
-        shares = _share_out(members)
+        totals = _total_by_incident(members)
         flows = members.drop(pl.selectors.starts_with("_"))
-        brief = (
-            [name for name in FLOW_SCHEMA if name in flows.columns] if is_flows(flows) else ["uid"]
-        )
-        leads = _plain(flows[shares["lead"]])
-        samples = iter(_plain(flows.select(brief)[shares["samples"].explode()]))
+        brief = list(FLOW_SCHEMA) if is_flows(flows) else ["uid"]
+        leads = _plain(flows[totals["lead"]])
+        samples = iter(_plain(flows.select(brief)[totals["samples"].explode()]))
         grown = {}
-        for share, lead in zip(shares.iter_rows(named=True), leads, strict=True):
-            firsts = list(islice(samples, len(share["samples"])))
-            alert = self._alerts.get(share["_number"]) or _new_alert(share["family"], firsts[0])
-            if not alert.flows or share["score"] >= alert.score:
-                alert.score, alert.lead = share["score"], lead
+        for total, lead in zip(totals.iter_rows(named=True), leads, strict=True):
+            firsts = list(islice(samples, len(total["samples"])))
+            alert = self._alerts.get(total["_number"]) or _new_alert(total, firsts[0])
+            if not alert.flows or total["strength"] >= alert.strength:
+                alert.score, alert.strength, alert.lead = total["score"], total["strength"], lead
                 alert.explain(baseline)
             alert.samples = (alert.samples + firsts)[:SAMPLES]
-            _add_share(alert, share)
-            self._alerts[share["_number"]] = grown[share["_number"]] = alert
+            _add_total(alert, total)
+            self._alerts[total["_number"]] = grown[total["_number"]] = alert
         return grown
 
     def _close(self, ended: NDArray[np.bool_]) -> list[Alert]:
         numbers = np.sort(self._open[ended], order=["expires", "number"])["number"].tolist()
         self._open = self._open[~ended]
         closed = [self._alerts.pop(number) for number in numbers if number in self._alerts]
+        self.held_back += len(numbers) - len(closed)
         for alert in closed:
             alert.ongoing = False
         return closed
 
 
-def _share_out(members: pl.DataFrame) -> pl.DataFrame:
+def _total_by_incident(members: pl.DataFrame) -> pl.DataFrame:
     """One row for each incident, summing up its flows in this batch."""
-    index, score = pl.col("_index"), pl.col("_score")
+    index, strength = pl.col("_index"), pl.col("_strength")
+    strongest = strength == strength.max()
     sums = {
         "family": pl.col("_family").first(),
+        "rule": pl.col("_rule").first(),
         "severity": pl.col("_severity").min(),
         "flows": pl.len(),
-        "score": score.max(),
+        "strength": strength.max(),
         # The last of equals has the fullest context.
-        "lead": index.filter(score == score.max()).last(),
+        "lead": index.filter(strongest).last(),
+        "score": pl.col("_score").filter(strongest).last(),
         "samples": index.head(SAMPLES),
     }
     if is_flows(members):
@@ -148,32 +142,35 @@ def _share_out(members: pl.DataFrame) -> pl.DataFrame:
         members = members.with_columns(_end=pl.col("ts") + lasted)
         sums |= {
             "start": pl.col("ts").min().dt.strftime(ISO_TIME),
+            "last_start": pl.col("ts").max().dt.strftime(ISO_TIME),
             "end": pl.col("_end").max().dt.strftime(ISO_TIME),
             "packets": pl.col("src_packets").sum() + pl.col("dst_packets").sum(),
             "bytes": pl.col("src_bytes").sum() + pl.col("dst_bytes").sum(),
         }
-        for name, column in _LISTS.items():
+        for name, column in LISTS.items():
             sums[name] = pl.col(column).drop_nulls().unique(maintain_order=True).head(MOST_LISTED)
     return members.with_row_index("_index").group_by("_number", maintain_order=True).agg(**sums)
 
 
-def _add_share(alert: Alert, share: dict[str, Any]) -> None:
-    alert.flows += share["flows"]
-    alert.severity = min(alert.severity, share["severity"])
-    if "start" not in share:
+def _add_total(alert: Alert, total: dict[str, Any]) -> None:
+    alert.flows += total["flows"]
+    alert.severity = min(alert.severity, total["severity"])
+    if "start" not in total:
         return
-    alert.start = min(alert.start or share["start"], share["start"])
-    alert.end = max(alert.end or share["end"], share["end"])
-    alert.packets += share["packets"]
-    alert.bytes += share["bytes"]
-    for name in _LISTS:
+    alert.start = min(alert.start or total["start"], total["start"])
+    alert.last_start = max(alert.last_start or "", total["last_start"])
+    alert.end = max(alert.end or "", total["end"])
+    alert.packets += total["packets"]
+    alert.bytes += total["bytes"]
+    for name in LISTS:
         if len(known := getattr(alert, name)) < MOST_LISTED:
-            setattr(alert, name, list(dict.fromkeys(known + share[name]))[:MOST_LISTED])
+            setattr(alert, name, list(dict.fromkeys(known + total[name]))[:MOST_LISTED])
 
 
-def _new_alert(family: str, first: Flow) -> Alert:
-    content = repr((family, first["uid"], first.get("ts")))
-    return Alert(hashlib.sha256(content.encode()).hexdigest()[:16], family)
+def _new_alert(total: dict[str, Any], first: Flow) -> Alert:
+    content = repr((total["family"], first["uid"], first.get("ts")))
+    alert_id = hashlib.sha256(content.encode()).hexdigest()[:16]
+    return Alert(alert_id, total["family"], rule=total["rule"] or None)
 
 
 def _plain(flows: pl.DataFrame) -> list[Flow]:

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from siftwatch.features.clock import SECOND
+from siftwatch.features.windows import SECOND
 from siftwatch.jit import kernel
 
 DAY = 86_400 * SECOND
 QUIET = 2 * 3600 * SECOND  # an incident ends after this long without a flow
 LONGEST = DAY  # and after this long in any case, so that an endless one is reported daily
 
-# Unfamiliar incidents admitted per UTC day. Large ones have places of their own, so that a
-# morning's oddities cannot hide the afternoon's flood.
+# An unfamiliar incident is raised if it is among the strongest of its UTC day so far. That needs
+# no hindsight, so a live log gives the same alerts as a finished one.
 DAILY_UNFAMILIAR = 5
-DAILY_LARGE = 3
-LARGE = 100
+CLEARLY_STRONGER = 1.1  # times the weakest of them, so that a series of like flows is not raised
+DAILY_LARGE, LARGE = 3, 100  # incidents of so many flows have places of their own
 
 INCIDENT = np.dtype(
     [
@@ -33,10 +33,11 @@ INCIDENT = np.dtype(
         ("flows", "i8"),
         ("by_source", "?"),
         ("by_target", "?"),
-        ("admitted", "?"),
+        ("raised", "?"),
     ]
 )
-BUDGET = np.dtype([("day", "i8"), ("small", "i8"), ("large", "i8")])
+# A row for each of a few days: the day, its large incidents, and its strongest ones' strengths.
+BUDGETS = (8, 2 + DAILY_UNFAMILIAR)
 
 
 @kernel
@@ -47,51 +48,59 @@ def join(
     budgets: NDArray,
     keys: NDArray,
     slots: NDArray,
-    clock: NDArray,
     starts: NDArray,
-    unfamiliar: NDArray,
+    strengths: NDArray,
     out: NDArray,
 ) -> int:
     """Write each flow's incident to `out` (-1 if held back) and return the number of incidents.
 
     `keys` and `slots` have a row for sources and one for targets; `holders` gives the incident
-    known by each slot, or -1. The first `count` incidents are open already.
+    known by each slot, or -1. The first `count` incidents are open already. A flow with no
+    strength needs no place in the budget.
     """
-    for i in range(len(clock)):
-        at = -1
+    for i in range(len(starts)):
+        at, start = -1, starts[i]
         for end in range(2):
             held = holders[slots[end, i]]
-            if at < 0 and held >= 0 and clock[i] <= incidents[held].expires:
+            if at < 0 and held >= 0 and _is_open(incidents[held], start):
                 known = incidents[held].by_target if end else incidents[held].by_source
                 at = held if known else -1
         if at < 0:
             at, count = count, count + 1
             holders[slots[0, i]] = holders[slots[1, i]] = at
             incident = incidents[at]
-            incident.source, incident.target, incident.born = keys[0, i], keys[1, i], clock[i]
+            incident.source, incident.target, incident.born = keys[0, i], keys[1, i], start
             incident.by_source = incident.by_target = True
         incident = incidents[at]
         incident.by_source &= incident.source == keys[0, i]
         incident.by_target &= incident.target == keys[1, i]
-        incident.expires = min(clock[i] + QUIET, incident.born + LONGEST)
+        incident.expires = min(max(incident.expires, start + QUIET), incident.born + LONGEST)
         incident.flows += 1
-        if not incident.admitted:
-            day = starts[i] // DAY
-            incident.admitted = not unfamiliar[i] or _spend(
-                budgets[day % len(budgets)], day, incident.flows
+        if not incident.raised:
+            day = start // DAY
+            incident.raised = strengths[i] == 0 or _spend(
+                budgets[day % len(budgets)], day, strengths[i], incident.flows
             )
-        out[i] = at if incident.admitted else -1
+        out[i] = at if incident.raised else -1
     return count
 
 
 @kernel
-def _spend(budget: Any, day: int, flows: int) -> bool:
-    if budget.day != day:
-        budget.day, budget.small, budget.large = day, 0, 0
-    if budget.small < DAILY_UNFAMILIAR:
-        budget.small += 1
+def _is_open(incident: Any, start: int) -> bool:
+    """A live sensor logs some flows late, so one may have started before the incident did."""
+    return incident.born - QUIET <= start <= incident.expires
+
+
+@kernel
+def _spend(budget: NDArray, day: int, strength: float, flows: int) -> bool:
+    if budget[0] != day:
+        budget.fill(0)
+        budget[0] = day
+    weakest = 2 + budget[2:].argmin()
+    if strength > CLEARLY_STRONGER * budget[weakest]:
+        budget[weakest] = strength
         return True
-    if flows >= LARGE and budget.large < DAILY_LARGE:
-        budget.large += 1
+    if flows >= LARGE and budget[1] < DAILY_LARGE:
+        budget[1] += 1
         return True
     return False

@@ -1,16 +1,8 @@
 """A suppression rule: which traffic is known, and why it needs no alert. No heavy imports."""
 
 import ipaddress
-from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from functools import lru_cache
 from typing import cast
-
-from siftwatch.alerts.alert import Alert
-
-# Every rule meets every alert, and parsing would be most of the work.
-_network = lru_cache(4096)(ipaddress.ip_network)
-_address = lru_cache(4096)(ipaddress.ip_address)
 
 
 @dataclass(frozen=True)
@@ -33,7 +25,7 @@ class Rule:
         if not (0 < self.id < 2**32 and 0 <= (self.port or 0) <= 65535):
             raise ValueError("a rule's id or port is out of range")
         for network in filter(None, (self.address, self.source, self.target)):
-            _network(network)
+            ipaddress.ip_network(network)
 
     @property
     def scope(self) -> str:
@@ -42,23 +34,6 @@ class Rule:
         words = [f"{word} {_short(network)}" for word, network in networks.items() if network]
         port = [] if self.port is None else [f"on port {self.port}"]
         return " ".join([self.family or "anything", *words, *port])
-
-    def covers(self, alert: Alert) -> bool:
-        """Whether it hides the whole alert. One that has other flows too stays in view."""
-        return (
-            (not self.family or self.family.casefold() == alert.family.casefold())
-            and (self.port is None or alert.ports == [self.port])
-            and _holds(self.source, alert.sources)
-            and _holds(self.target, alert.targets)
-            and (_holds(self.address, alert.sources) or _holds(self.address, alert.targets))
-        )
-
-
-def _holds(network: str | None, addresses: Sequence[str]) -> bool:
-    if network is None:
-        return True
-    parsed = _network(network)
-    return bool(addresses) and all(_address(a) in parsed for a in addresses)
 
 
 def _short(network: str) -> str:

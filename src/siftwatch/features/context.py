@@ -1,63 +1,104 @@
-"""Host context: what each end of a flow has been doing in the last minute and the last hour."""
+"""Host context: what each end of a flow did in the minute and the hour up to its start."""
+
+from collections.abc import Iterable
 
 import numpy as np
 import polars as pl
 
+from siftwatch.errors import SiftwatchError
 from siftwatch.features.addresses import Addresses, with_address_numbers
-from siftwatch.features.clock import LOOKBACK, Clock
-from siftwatch.features.windows import COLUMNS, LONG, MOST_FLOWS, SPANS, Windows, slide
+from siftwatch.features.registry import CONTEXT
+from siftwatch.features.windows import COLUMNS, LONG, MOST_FLOWS, SECOND, SPANS, Windows, slide
 from siftwatch.flows import is_flows
 
-HORIZON = MOST_FLOWS + LOOKBACK  # replaying this many rows always rebuilds the state
-MARK_SOURCES = ["ts", "src_ip", "dst_ip", "dst_port", "proto", "state", "dst_packets"]
+HORIZON = SPANS[LONG]  # microseconds: a flow affects the context of no flow this much later
+INPUTS = ["ts", "src_ip", "dst_ip", "dst_port", "proto", "state", "dst_packets"]
 FAILED = ((pl.col("dst_packets") == 0) | (pl.col("state") == "REJ")).fill_null(False)
+
+# How much is remembered for the sake of flows that a live sensor logs late.
+_REMEMBERED, _REMEMBERED_FLOWS = 6 * 3600 * SECOND, 2 * MOST_FLOWS
 
 
 class Context:
-    """Adds context to batches of one log, given in file order. The cuts make no difference.
+    """Adds context to batches of one sensor's flows, each batch in order of start.
 
-    Its whole state is its `trail`, a frame of the flows that still count. `Context(trail)`
-    carries on from a saved one.
+    If the batches follow on from each other, how they are cut makes no difference. A batch that
+    reaches back before an earlier one is counted among the flows remembered so far.
+    `Context(state)` carries on from a saved `state`.
     """
 
-    def __init__(self, trail: pl.DataFrame | None = None) -> None:
-        self._windows = Windows.empty()
-        self._clock = Clock()
-        self._marks = pl.DataFrame()
-        if trail is not None and trail.height:
-            self._take(trail)
+    def __init__(self, state: pl.DataFrame | None = None) -> None:
+        self._seen = state if state is not None and state.height else None
+        self._windows: Windows | None = None
+        self._reached = 0  # the latest start in the windows
+
+    @classmethod
+    def after(cls, earlier: Iterable[pl.DataFrame]) -> "Context":
+        """One that has seen these flows, of which it needs the `INPUTS` columns."""
+        states = [_as_state(flows) for flows in earlier]
+        return cls(pl.concat(states) if states else None)
 
     @property
-    def trail(self) -> pl.DataFrame:
-        return extend_trail(self._marks)
+    def state(self) -> pl.DataFrame:
+        if self._seen is None:
+            return pl.DataFrame()
+        # A median, so that one wild time does not make all the rest look old.
+        now = self._seen["start"].tail(1001).median()
+        return self._seen.filter(pl.col("start") > pl.lit(now) - _REMEMBERED)
 
     def annotate(self, flows: pl.DataFrame) -> pl.DataFrame:
         """The flows with their context columns. A feature table comes back as it is."""
         if not is_flows(flows):
             return flows
         flows = with_address_numbers(flows)
-        return flows.with_columns(map(pl.Series, COLUMNS, self._take(marks_of(flows))))
+        values = dict(zip(COLUMNS, self._count(_as_state(flows)), strict=True))
+        return flows.with_columns(pl.Series(name, values[name]) for name in CONTEXT)
 
-    def _take(self, marks: pl.DataFrame) -> np.ndarray:
-        start, *rest = (column.to_numpy(writable=True) for column in marks)
+    def _count(self, new: pl.DataFrame) -> np.ndarray:
+        if not new.height:
+            return np.empty((len(COLUMNS), 0), np.float32)
+        first, last = new["start"][0], new["start"][-1]
+        if self._windows is None or first <= self._reached:
+            self._windows, self._reached = Windows.empty(), first - HORIZON
+        fed, own = self._with_earlier(new)
         # The padding keeps rows of a power-of-two batch off one another's cache lines.
-        out = np.empty((len(COLUMNS), marks.height + 80), np.float32)
-        slide(*self._windows, self._clock.advance(start), start, *rest, out)
-        self._marks = pl.concat([self._marks, marks] if self._marks.width else [marks])
-        self._marks = self._marks.tail(HORIZON)
-        if self._marks.n_chunks() > 256:
-            self._marks = self._marks.rechunk()
-        return out[:, : marks.height]
+        out = np.empty((len(COLUMNS), fed.height + 80), np.float32)
+        slide(*self._windows, *(column.to_numpy(writable=True) for column in fed), out)
+        seen = new if self._seen is None else pl.concat([self._seen, new]).tail(_REMEMBERED_FLOWS)
+        self._seen, self._reached = seen.rechunk() if seen.n_chunks() > 256 else seen, last
+        return out[:, own]
+
+    def _with_earlier(self, new: pl.DataFrame) -> tuple[pl.DataFrame, np.ndarray | slice]:
+        """The new flows among those seen that the windows lack, and where the new ones are."""
+        if self._seen is not None:
+            start = pl.col("start")
+            earlier = self._seen.filter(start > self._reached, start <= new["start"][-1])
+            if earlier.height:
+                both = pl.concat([earlier, new])
+                order = np.argsort(both["start"].to_numpy(), kind="stable")
+                return both[order], np.flatnonzero(order >= earlier.height)
+        return new, slice(new.height)
 
 
 def with_context(flows: pl.DataFrame) -> pl.DataFrame:
-    """The flows with context, taken as one whole log unless they carry it already."""
-    if set(COLUMNS) <= set(flows.columns) or not is_flows(flows):
+    """The flows, in their own order, with context as one whole log unless they carry it already."""
+    missing = [name for name in CONTEXT if name not in flows.columns]
+    if not missing or not is_flows(flows):
         return flows
-    return Context().annotate(flows)
+    if len(missing) < len(CONTEXT) / 2:  # they may be a sample, which would give wrong counts
+        raise SiftwatchError(
+            f"These flows carry context, but lack {missing[0]}. Read the whole log again."
+        )
+    if flows["ts"].is_sorted():
+        return Context().annotate(flows)
+    order = np.argsort(flows["ts"].to_physical().to_numpy())
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    counted = Context().annotate(flows.select(INPUTS)[order]).drop(INPUTS)
+    return flows.with_columns(counted[places].get_columns())
 
 
-def marks_of(flows: pl.DataFrame) -> pl.DataFrame:
+def _as_state(flows: pl.DataFrame) -> pl.DataFrame:
     """All that context needs to know of each flow."""
     proto = pl.col("proto")
     transport = (proto == "tcp").cast(pl.UInt64) + 2 * (proto == "udp").cast(pl.UInt64)
@@ -68,13 +109,3 @@ def marks_of(flows: pl.DataFrame) -> pl.DataFrame:
         port=pl.col("dst_port").fill_null(0).cast(pl.UInt64) * 4 + transport.fill_null(0),
         failed=FAILED,
     )
-
-
-def extend_trail(*runs: pl.DataFrame) -> pl.DataFrame:
-    """Of consecutive runs of marks, the end that can still affect the flows after them."""
-    if not any(run.height for run in runs):
-        return pl.DataFrame()
-    marks = pl.concat(run for run in runs if run.height).tail(HORIZON)
-    clock = Clock().advance(marks["start"].to_numpy())
-    oldest = int(np.searchsorted(clock, clock[-1] - SPANS[LONG], side="right"))
-    return marks.slice(max(oldest - LOOKBACK, 0))

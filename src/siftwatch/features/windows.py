@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from siftwatch.features.clock import SECOND
 from siftwatch.jit import aligned_zeros, kernel, prefetch
 
+SECOND = 1_000_000
 SHORT, LONG = 0, 1
 SPANS = (60 * SECOND, 3600 * SECOND)
 MOST_FLOWS = 500_000  # in a window; past this the oldest leave early, which bounds memory
@@ -55,8 +55,7 @@ _TALLY = np.dtype(
     align=True,
 )
 _FLOW = np.dtype(
-    [("start", "i8"), ("clock", "i8"), ("tallies", "i4", 6), ("gap", "i4"), ("failed", "i4")],
-    align=True,
+    [("start", "i8"), ("tallies", "i4", 6), ("gap", "i4"), ("failed", "i4")], align=True
 )
 
 # Nothing here allocates, so reference counts would only cost time.
@@ -90,7 +89,6 @@ def slide(
     buckets: NDArray,
     cursors: NDArray,
     salt: np.uint64,
-    clock: NDArray,
     start: NDArray,
     src: NDArray,
     dst: NDArray,
@@ -98,9 +96,10 @@ def slide(
     failed: NDArray,
     out: NDArray,
 ) -> None:
-    """Take each flow into the windows and write its context to a column of `out`."""
-    for i in range(len(clock)):
-        if i + 2 * _AHEAD < len(clock):
+    """Take flows, in order of start, into the windows. Each gets a column of `out`."""
+    reported = 0
+    for i in range(len(start)):
+        if i + 2 * _AHEAD < len(start):
             near, far = i + _AHEAD, i + 2 * _AHEAD
             for key in _keys(salt, src[far], dst[far], port[far]):
                 prefetch(buckets, _bucket(key))
@@ -111,7 +110,7 @@ def slide(
         for window in (SHORT, LONG):
             oldest = cursors[_OLDEST + window]
             while oldest < seen and (
-                clock[i] - ring[oldest & _LAST].clock >= SPANS[window]
+                start[i] - ring[oldest & _LAST].start >= SPANS[window]
                 or seen - oldest >= MOST_FLOWS
             ):
                 for kind in range(6):
@@ -126,7 +125,7 @@ def slide(
             cursors[_OLDEST + window] = oldest
 
         flow = ring[seen & _LAST]
-        flow.start, flow.clock, flow.gap, flow.failed = start[i], clock[i], 0, failed[i]
+        flow.start, flow.gap, flow.failed = start[i], 0, failed[i]
         keys = _keys(salt, src[i], dst[i], port[i])
         for kind in range(6):
             flow.tallies[kind] = _find(tallies, buckets, cursors, keys[kind])
@@ -134,14 +133,19 @@ def slide(
         conversation = tallies[flow.tallies[_CONVERSATION]]
         if conversation.counts[LONG, _FLOWS]:
             previous = ring[conversation.last]
-            previous.gap = round(_STEPS * np.log2(1 + abs(start[i] - previous.start) / 1000))
+            previous.gap = round(_STEPS * np.log2(1 + (start[i] - previous.start) / 1000))
             conversation.gaps += previous.gap
             conversation.squared_gaps += previous.gap**2
         conversation.last = seen & _LAST
         for window in (SHORT, LONG):
             _count(tallies, flow, window, 1)
         cursors[_SEEN] = seen + 1
-        _report(tallies, flow, out, i)
+
+        # Flows that start at the same instant all see each other, so their order means nothing.
+        if i + 1 == len(start) or start[i + 1] != start[i] or i + 1 - reported == MOST_FLOWS:
+            for tied in range(reported, i + 1):
+                _report(tallies, ring[(seen - i + tied) & _LAST], out, tied)
+            reported = i + 1
 
 
 @_step

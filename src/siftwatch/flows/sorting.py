@@ -107,7 +107,7 @@ class _Sorter:
             final = int(np.searchsorted(keys, waiting[-1].first)) if waiting else len(keys)
             if waiting and not final and len(keys) > MOST_TIES and keys[MOST_TIES] == keys[0]:
                 final = MOST_TIES  # memory stays bounded even if the sensor's clock has stopped
-            yield from _in_batches(rows, keys[:final])
+            yield from cut_between_keys(rows.head(final), self._key)
             left = [(rows.slice(final), _LOWEST)]
 
     def _sort(self, frames: list[tuple[pl.DataFrame, int]]) -> tuple[pl.DataFrame, NDArray]:
@@ -148,11 +148,12 @@ class _Sorter:
         return lambda: pl.read_ipc(os.pread(file.fileno(), size, start))
 
 
-def _in_batches(rows: pl.DataFrame, keys: NDArray) -> Iterator[pl.DataFrame]:
-    """As many rows as there are keys, cut only where the key changes."""
-    start = 0
-    while start < len(keys):
-        last = start + BATCH_ROWS if len(keys) - start > 2 * BATCH_ROWS else len(keys)
-        stop = int(np.searchsorted(keys, keys[last - 1], side="right"))
-        yield rows.slice(start, stop - start)
-        start = stop
+def cut_between_keys(rows: pl.DataFrame, key: str) -> Iterator[pl.DataFrame]:
+    """Sorted rows in batches of about `BATCH_ROWS`, cut only where the key changes."""
+    while len(rows) > 2 * BATCH_ROWS:
+        keys = rows[key].to_physical()
+        stop = keys.search_sorted(keys[BATCH_ROWS], side="right")
+        yield rows.head(stop)
+        rows = rows.slice(stop)
+    if len(rows):
+        yield rows

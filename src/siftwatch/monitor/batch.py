@@ -1,95 +1,70 @@
-"""Detection on finished logs: read, add context, judge and group, with the stages overlapped."""
+"""Detection on finished logs."""
 
-import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor
 from pathlib import Path
 
 import polars as pl
 
 from siftwatch.alerts.alert import Alert
-from siftwatch.alerts.incidents import Incidents
-from siftwatch.alerts.suspects import Judged, judge
-from siftwatch.errors import naming
-from siftwatch.features.context import Context
+from siftwatch.alerts.pipeline import Pipeline, Step, Tally, in_context, scored
+from siftwatch.alerts.rules import Rule
 from siftwatch.files import replacing
-from siftwatch.flows import Paths, Reader, ReadOptions, ReadSummary
+from siftwatch.flows.sorting import sorted_by
 from siftwatch.learner.detector import Detector
-from siftwatch.monitor.overlap import overlapped
 
-Batch = tuple[pl.Series, Judged]  # each flow's uid, and the verdicts
-
-_MOST_THREADS = 4  # reading and context have threads of their own, and feed about this many
+_PLACE = "_place"  # of a flow in the input
 
 
-@dataclass
-class Tally:
-    flows: int = 0
-    flagged: int = 0
-    alerts: int = 0
-
-
-class Judging:
-    """Iterates over the judged batches of some files, taken as one log."""
-
-    def __init__(
-        self, detector: Detector, paths: Paths, options: ReadOptions | None = None
-    ) -> None:
-        self._detector, self._paths = detector, paths
-        self._reader = Reader(paths, options or ReadOptions())
-
-    @property
-    def summary(self) -> ReadSummary:
-        return self._reader.summary
-
-    def __iter__(self) -> Iterator[Batch]:
-        threads = min(max((os.cpu_count() or 1) - 1, 1), _MOST_THREADS)
-        work = partial(judge_batch, self._detector, self._paths)
-        with ThreadPoolExecutor(1) as in_order, ThreadPoolExecutor(threads) as any_order:
-            annotated = overlapped(Context().annotate, self._reader, in_order, ahead=1)
-            yield from overlapped(work, annotated, any_order, threads)
-
-
-def judge_batch(detector: Detector, name: object, flows: pl.DataFrame) -> Batch:
-    with naming(name):
-        return flows["uid"], judge(detector, flows)
-
-
-def raise_alerts(
+def detect(
     detector: Detector,
-    batches: Iterable[Batch],
+    flows: Iterable[pl.DataFrame],
+    name: object,
     emit: Callable[[list[Alert]], None],
+    rules: Sequence[Rule] = (),
     scores: Path | None = None,
+    workers: tuple[Executor, int] | None = None,
 ) -> Tally:
-    """Hand each finished alert to `emit`, and write each flow's verdict to `scores` as Parquet."""
-    incidents, tally = Incidents(), Tally()
-    with ExitStack() as stack:
-        if scores:
-            file = stack.enter_context(replacing(scores))
-            spool = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="siftwatch-")))
-        for number, (uids, judged) in enumerate(batches):
-            update = incidents.update(judged, detector.baseline)
-            emit(update.closed)
-            tally.flows += len(uids)
-            tally.flagged += update.alert_ids.count()
-            tally.alerts += len(update.opened)
-            if scores:
-                verdicts = _verdicts(uids, judged, update.alert_ids)
-                verdicts.write_ipc(spool / f"{number:09}.arrow", compression="lz4")
-        emit(incidents.finish())
-        if scores:
-            pl.scan_ipc(sorted(spool.iterdir()), glob=False).sink_parquet(file)
-    return tally
+    """Hand each finished alert to `emit`, and write each flow's score to `scores` as Parquet."""
+    pipeline = Pipeline()
+
+    def steps(flows: Iterable[pl.DataFrame]) -> Iterator[Step]:
+        for step in pipeline.run(scored(detector, in_context(flows), name, workers), rules):
+            emit([alert for alert in step.closed if not alert.rule])
+            yield step
+
+    if not scores:
+        for _ in steps(flows):
+            pass
+        return pipeline.tally
+    with replacing(scores) as file, tempfile.TemporaryDirectory(prefix="siftwatch-") as spool:
+        rows = (_scores(step) for step in steps(_numbered(flows)) if step.batch)
+        for number, batch in enumerate(sorted_by(rows, _PLACE)):
+            batch.drop(_PLACE).write_ipc(Path(spool, f"{number:09}.arrow"), compression="lz4")
+        pl.scan_ipc(sorted(Path(spool).iterdir()), glob=False).sink_parquet(file)
+    return pipeline.tally
 
 
-def _verdicts(uids: pl.Series, judged: Judged, alert_ids: pl.Series) -> pl.DataFrame:
-    alerted = judged.suspects.select("_position", family="_family", alert=alert_ids).drop_nulls()
-    place = pl.repeat(None, len(uids), dtype=pl.UInt32, eager=True)
-    place = place.scatter(alerted["_position"], pl.int_range(alerted.height, eager=True))
-    return pl.DataFrame(
-        {"uid": uids, "score": judged.scores, "flagged": place.is_not_null()}
-    ).hstack(alerted.select(pl.col("family", "alert").gather(place)))
+def _numbered(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    done = 0
+    for flows in batches:
+        yield flows.with_columns(pl.int_range(done, done + flows.height).alias(_PLACE))
+        done += flows.height
+
+
+def _scores(step: Step) -> pl.DataFrame:
+    assert step.batch
+    flows, shown = step.batch.flows, step.members.filter(_rule=0)
+    member = pl.repeat(None, flows.height, dtype=pl.UInt32, eager=True)
+    member = member.scatter(shown["_position"], pl.int_range(shown.height, eager=True))
+    alert = shown["alert"].gather(member)
+    return flows.select(
+        _PLACE,
+        "uid",
+        score=step.batch.scores,
+        flagged=alert.is_not_null(),
+        family=pl.when(alert.is_not_null()).then(shown["_family"].gather(member)),
+        alert=alert,
+        held_back=member.is_not_null() & alert.is_null(),
+    )

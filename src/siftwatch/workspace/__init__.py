@@ -1,6 +1,6 @@
 """The only owner of stored state."""
 
-from siftwatch.workspace.questions import Question
+from siftwatch.workspace.store.questions import Question
 from siftwatch.workspace.status import Status
 from siftwatch.workspace.workspace import Added, Workspace
 

@@ -1,5 +1,6 @@
 """Labels in from a file, and answers out to one."""
 
+import json
 import logging
 import tempfile
 from contextlib import closing
@@ -13,18 +14,20 @@ import polars as pl
 from siftwatch.errors import SiftwatchError
 from siftwatch.files import JOURNAL, replacing, spare_others
 from siftwatch.flows import ReadOptions, read_label_file, spreadsheet_safe
-from siftwatch.flows.schema import ISO_TIME
 from siftwatch.labels import BENIGN
-from siftwatch.workspace.answers import Answer, AnswerLog
-from siftwatch.workspace.storage import journal
-from siftwatch.workspace.storage.database import Database, Unavailable
-from siftwatch.workspace.storage.kept import KeptFlows
-from siftwatch.workspace.storage.store import ROW, FlowStore, identity_of
+from siftwatch.learner.methods import check_method
+from siftwatch.workspace.store import journal
+from siftwatch.workspace.store.answers import LONGEST_NOTE, ORIGIN, AnswerLog
+from siftwatch.workspace.store.database import FORMAT, Database, Unavailable, iso
+from siftwatch.workspace.store.flows import ROW, FlowStore, answers_for, identity_of, retrying
+from siftwatch.workspace.store.sources import Sources
+from siftwatch.workspace.typed import LONGEST_RETENTION, read_network, read_time
 
+_SIGNATURE = ("who", "when", "kind", "note")  # an export's names for `ORIGIN`
 _EXPORTED = pl.Schema(
-    dict.fromkeys(("uid", "ts", "label", "who", "when", "kind", "note"), pl.String)
-    | {"weight": pl.Float64}
+    dict.fromkeys(("uid", "ts", "label", *_SIGNATURE), pl.String) | {"weight": pl.Float64}
 )
+_DEFAULTS = {"method": "default", "seed": 0, "home": None, "retention": 0}
 
 logger = logging.getLogger(__name__)
 
@@ -36,24 +39,17 @@ class Imported:
     ambiguous: int  # labels whose uid fits several flows, in a file with no times to choose by
     mapping: dict[str, str | None]  # what each spelling in the file was taken to mean
     action: int
+    settings: dict[str, Any]  # those of an export that this workspace takes over
 
 
 def import_labels(database: Database, path: str | PathLike[str], options: ReadOptions) -> Imported:
-    labels, mapping = read_label_file(path, options)
-    store, log = FlowStore(database), AnswerLog(database)
-    flows = store.scan()
-    identity = identity_of(flows.collect_schema())
-    keys = [name for name in identity if name in labels.columns]
-    labels = labels.drop_nulls("label").unique(keys, keep="last").select(*keys, "^(label|weight)$")
-    if KeptFlows(database).edition:
-        flows = pl.concat([flows, KeptFlows(database).read().lazy()], how="diagonal_relaxed")
-    found = flows.select(ROW, *identity).join(labels.lazy(), on=keys).collect().sort(ROW)
-    # A flow that was both watched and added is still one flow.
-    found = found.unique(identity, keep="last", maintain_order=True)
+    (labels, mapping), log = read_label_file(path, options), AnswerLog(database)
+    settings = _wanted_settings(database, labels, path)
+    found, keys, named = _find(database, labels.drop("settings", strict=False))
     matched = found.filter(pl.len().over(keys) == 1)
     if not matched.height:
         raise SiftwatchError(
-            f"{path}: none of its {labels.height:,} labels names one flow of this workspace. "
+            f"{path}: none of its {named:,} labels names one flow of this workspace. "
             "Add the logs that it describes first."
         )
     names = {
@@ -62,40 +58,102 @@ def import_labels(database: Database, path: str | PathLike[str], options: ReadOp
     answers = answers_for(matched, pl.col("label").replace_strict(names))
     if "weight" in matched.columns:
         answers = [a._replace(weight=w) for a, w in zip(answers, matched["weight"], strict=True)]
+    if set(_SIGNATURE) <= set(matched.columns):
+        origins = _origins(matched, path)
+        answers = [a._replace(origin=o) for a, o in zip(answers, origins, strict=True)]
     action = log.record("import", answers, file=Path(path).name)
-    named = found.n_unique(keys)
-    return Imported(matched.height, labels.height - named, named - matched.height, mapping, action)
-
-
-def answers_for(flows: pl.DataFrame, label: pl.Expr) -> list[Answer]:
-    """An answer for each of these stored flows."""
-    timed = flows.schema.get("ts") == pl.Datetime
-    ts = pl.col("ts").dt.strftime(ISO_TIME) if timed else None
-    return [Answer(*values) for values in flows.select(ROW, "uid", ts=ts, label=label).iter_rows()]
+    known = found.n_unique(keys)
+    return Imported(len(answers), named - known, known - len(answers), mapping, action, settings)
 
 
 def export_labels(database: Database, path: str | PathLike[str]) -> int:
     spare_others(Path(path), rb"\W*uid\W.*who\W+when\W", "export")  # `import` is one word away
     try:
-        database.check_usable()
-        database.check_integrity()
-        rows = AnswerLog(database).in_force()
+        if database.check_usable() < FORMAT:
+            answers = _from_journal(database.folder)
+        else:
+            database.check_integrity()
+            answers = _exported(database)
     except Unavailable:
-        rows = _rescued(database.folder)
-    answers = pl.DataFrame(list(map(tuple, rows)), _EXPORTED, orient="row")
+        file = database.folder / JOURNAL
+        logger.warning("The database cannot be read, so the answers come from %s.", file)
+        answers = _from_journal(database.folder)
     if not answers["ts"].count():  # a table's rows have no times
         answers = answers.drop("ts")
-    with replacing(Path(path)) as file:
-        file.write(spreadsheet_safe(answers).write_csv().encode())
+    with replacing(Path(path)) as out:
+        out.write(spreadsheet_safe(answers).write_csv().encode())
     return answers.height
 
 
-def _rescued(folder: Path) -> list[Any]:
-    """The answers in force according to the journal."""
-    logger.warning("The database cannot be read, so the answers come from %s.", folder / JOURNAL)
+@retrying
+def _find(database: Database, labels: pl.DataFrame) -> tuple[pl.DataFrame, list[str], int]:
+    """The stored flows that the labels name, the columns that name them, and how many are named."""
+    store = FlowStore(database)
+    flows = store.scan(sorted(store.parts, key=lambda part: not part.whole))
+    identity = identity_of(flows.collect_schema())
+    keys = [name for name in identity if name in labels.columns]
+    labels = labels.drop_nulls("label").unique(keys, keep="last")
+    labels = labels.select(*keys, pl.exclude("uid", "ts"))
+    found = flows.select(ROW, *identity).join(labels.lazy(), on=keys, maintain_order="left")
+    # A flow that was both watched and added is still one flow.
+    return found.collect().unique(identity, keep="first").sort(ROW), keys, labels.height
+
+
+def _origins(labels: pl.DataFrame, path: object) -> list[str]:
+    rows, origins = labels.select(_SIGNATURE).rows(), {}
+    for who, when, kind, note in set(rows):
+        try:
+            signed = who or "", iso(read_time(when or "")), kind or "import", note
+        except SiftwatchError as error:
+            raise SiftwatchError(f"{path}: in the column when, {error}") from None
+        if max(len(text or "") for text in signed) > LONGEST_NOTE:
+            raise SiftwatchError(f"{path}: a name or a note has over {LONGEST_NOTE} characters.")
+        origins[who, when, kind, note] = json.dumps(dict(zip(ORIGIN, signed, strict=True)))
+    return [origins[row] for row in rows]
+
+
+def _chosen_settings(database: Database) -> dict[str, Any]:
+    """Those that the user has given another value. An inferred home is no choice."""
+    values = {name: database.setting(name) or default for name, default in _DEFAULTS.items()}
+    if "home" not in AnswerLog(database).chosen_settings():
+        del values["home"]
+    return {name: value for name, value in values.items() if value != _DEFAULTS[name]}
+
+
+def _wanted_settings(database: Database, labels: pl.DataFrame, path: object) -> dict[str, Any]:
+    """An export's settings, less those chosen here and a retention that would delete flows."""
+    if "settings" not in labels.columns or not labels["settings"].count():
+        return {}
+    try:
+        given = _DEFAULTS | json.loads(labels["settings"].drop_nulls()[0])
+        check_method(given["method"])
+        networks = [str(read_network(network)) for network in given["home"] or ()]
+        if not all(type(given[name]) is int and given[name] >= 0 for name in ("seed", "retention")):
+            raise ValueError
+    except (ValueError, TypeError, AttributeError):
+        raise SiftwatchError(f"{path}: its column settings is damaged. Delete that column.") from None
+    given |= {"home": networks or None, "retention": min(given["retention"], LONGEST_RETENTION)}
+    _, first, last = Sources(database).stored()
+    if first and last and (read_time(last).date() - read_time(first).date()).days > given["retention"]:
+        given["retention"] = 0
+    own = _chosen_settings(database).keys() | AnswerLog(database).chosen_settings()
+    return {n: given[n] for n, default in _DEFAULTS.items() if given[n] != default and n not in own}
+
+
+def _exported(database: Database) -> pl.DataFrame:
+    answers = pl.DataFrame(list(map(tuple, AnswerLog(database).in_force())), _EXPORTED, orient="row")
+    if not (settings := _chosen_settings(database)):
+        return answers
+    first = pl.int_range(pl.len()) == 0
+    return answers.with_columns(settings=pl.when(first).then(pl.lit(json.dumps(settings))))
+
+
+def _from_journal(folder: Path) -> pl.DataFrame:
     with tempfile.TemporaryDirectory() as scratch, closing(Database(Path(scratch))) as database:
         database.create({})
         log = AnswerLog(database)
-        if missing := log.replay(journal.entries(folder)):
+        if missing := log.replay(journal.entries(folder) if (folder / JOURNAL).exists() else ()):
             logger.warning("That file lacks %d of the actions, and any answers in them.", missing)
-        return log.in_force()
+        for detail in log.details("add", "settings"):
+            database.store_settings({name: detail[name] for name in detail.keys() & _DEFAULTS})
+        return _exported(database)

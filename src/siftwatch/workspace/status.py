@@ -2,17 +2,15 @@
 
 import json
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from siftwatch.labels import BENIGN
-from siftwatch.learner.advice import Advice, advise
-from siftwatch.learner.methods import WITH_STOPPING_RULE
-from siftwatch.workspace.alerting.watches import WatchReport, reports
-from siftwatch.workspace.auditing.audit import Audit
-from siftwatch.workspace.auditing.estimates import Estimates
-
-if TYPE_CHECKING:
-    from siftwatch.workspace.workspace import Workspace
+from siftwatch.learner.advice import Advice, advise, heed_new_flows
+from siftwatch.workspace.estimates import Estimates, estimate
+from siftwatch.workspace.store.alerts import AlertStore
+from siftwatch.workspace.store.answers import AnswerLog
+from siftwatch.workspace.store.database import Database
+from siftwatch.workspace.store.models import ModelStore
+from siftwatch.workspace.store.sources import Sources, WatchReport
 
 
 @dataclass(frozen=True)
@@ -33,28 +31,29 @@ class Status:
     pinned: int | None  # the version that detects, if it is not simply the latest
     estimates: Estimates
     watches: list[WatchReport]
+    held_back: int  # unfamiliar flows over their day's budget, as the inbox last saw them
+    dropped_alerts: int  # deleted while still open, by the inbox's bound or by retention
 
 
-def status_of(workspace: "Workspace") -> Status:
-    database, log = workspace.database, workspace.log
+def status_of(database: Database, own_advice: Advice | None) -> Status:
+    """`own_advice` is that of a method which has a stopping rule of its own."""
+    log, sources, alerts = AnswerLog(database), Sources(database), AlertStore(database)
     method = database.setting("method")
     with database.reading():
-        flows, first, last = database.rows(
-            "SELECT coalesce(sum(flows), 0), min(first_ts), max(last_ts) FROM parts"
-        )[0]
-        families, outcomes = log.counts(), log.outcomes()
+        stored, families, outcomes = sources.stored(), log.counts(), log.outcomes()
+        recent = len(log.outcomes(after=sources.last_renewal()))
+    since_new_flows = recent if recent < len(outcomes) else None
     benign, attacks = families.pop(BENIGN, 0), sum(families.values())
     doubts = json.loads(database.derived("doubts") or "[]")
-    advice = advise(outcomes, method)
-    if flows and method in WITH_STOPPING_RULE:
-        with workspace.trained() as training:
-            advice = training.learner.advice()
     return Status(
-        *(flows, first, last, database.setting("home"), method, log.version),
+        *(*stored, database.setting("home"), method, log.version),
         *(benign + attacks, benign, attacks, len(log.skipped()), families),
         sum(not log.looked_at_twice(row) for row in doubts),
-        advice,
-        workspace.models.pinned,
-        Audit(workspace).estimates(),
-        reports(database),
+        heed_new_flows(own_advice, outcomes, since_new_flows)
+        if own_advice
+        else advise(outcomes, method, since_new_flows),
+        ModelStore(database).pinned,
+        estimate(database),
+        sources.watches(),
+        *(alerts.held_back, alerts.dropped),
     )

@@ -1,81 +1,91 @@
 """A learner that is kept in step with the workspace's flows, answers and settings."""
 
+import math
 from collections.abc import Sequence
-from itertools import compress
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
+from siftwatch.errors import SiftwatchError
 from siftwatch.features.baseline import Baseline
-from siftwatch.features.windows import COLUMNS as CONTEXT
-from siftwatch.flows import is_flow
+from siftwatch.features.registry import CONTEXT
+from siftwatch.flows import is_flow, is_flows
+from siftwatch.learner.detector import Detector
 from siftwatch.learner.loop import Learner, Pick
-from siftwatch.workspace.answers import AnswerLog
-from siftwatch.workspace.storage import pool as pools
-from siftwatch.workspace.storage.database import Database
-from siftwatch.workspace.storage.kept import KeptFlows
-from siftwatch.workspace.storage.store import ROW
+from siftwatch.workspace import pool as pools
+from siftwatch.workspace.store.answers import AnswerLog
+from siftwatch.workspace.store.database import Database
+from siftwatch.workspace.store.flows import ROW, FlowStore, retrying, stacked
+from siftwatch.workspace.store.models import ModelStore
+from siftwatch.workspace.store.samples import MERITS
+from siftwatch.workspace.store.sources import Added, Sources
+
+_BOOKKEEPING = (ROW, pools.WEIGHT, pools.SUSPECTED, *MERITS)
 
 
 class Training:
     """Speaks in the workspace's row numbers; the learner's own are places in the pool.
 
-    Unanswered flows from `watch` are in the pool only when it is for `asking`.
+    One that is for `asking` has every source and the samples from `watch`. Otherwise it has what
+    the detector learns from, as that stood `before` an action.
     """
 
     learner: Learner
     candidates: pl.DataFrame  # the learner's flows, with `_row` and `_weight`
 
-    def __init__(self, database: Database, asking: bool = True) -> None:
-        self._db, self._asking = database, asking
-        self._kept, self._edition = KeptFlows(database), 0
-        self._log = AnswerLog(database)
+    def __init__(self, database: Database, asking: bool = True, before: float = math.inf) -> None:
+        self._db, self._asking, self._before = database, asking, before
+        self._log, self._sources = AnswerLog(database), Sources(database)
         self._basis: Any = None
-        self._silent_as_of = None
+        self._weightless_as_of: int | None = None
         self.version = -1
 
-    def has_live_candidates(self) -> bool:
-        return self._asking and self._kept.edition > 0
-
+    @retrying
     def catch_up(self) -> None:
         """Bring the learner up to date, redoing only what has changed."""
-        edition = self._kept.edition if self._asking else 0
-        if edition != self._edition:
-            self._edition, self.version = edition, -1
-        while (version := self._log.version) != self.version:
-            lessons = self._log.lessons()
-            rows = [lesson["row"] for lesson in lessons]
-            method, seed, home = map(self._db.setting, ("method", "seed", "home"))
-            basis = (method, seed, home, self._db.column("SELECT file FROM parts"))
-            if basis != self._basis:
-                self._pool = pools.load(self._db)
-            candidates = self._with_kept(
-                pools.including(self._pool, [r for r in rows if r >= 0], self._db), rows
+        with self._db.reading():
+            version, store = self._log.version, FlowStore(self._db)
+            added = self._sources.added() if self._asking else self._sources.baseline(self._before)
+            settings = [self._db.setting(name) for name in ("method", "seed", "home")]
+            basis = (settings, [source.id for source in added], [part.file for part in store.parts])
+            if (version, basis) == (self.version, self._basis):
+                return
+            lessons = [lesson for lesson in self._log.lessons() if lesson["action"] < self._before]
+        if basis != self._basis:
+            self._pool = self._with_samples(store, load_pool(self._db, added))
+        candidates = pools.with_answered(self._db, self._pool, [lesson[0] for lesson in lessons])
+        # An order that does not depend on how the flows came in, since results depend on it.
+        candidates = candidates.sort(["ts", "uid"] if is_flows(candidates) else ROW)
+        if basis != self._basis or not candidates[ROW].equals(self.candidates[ROW]):
+            self.learner = Learner(
+                candidates.drop(_BOOKKEEPING, strict=False),
+                *settings[:2],
+                weights=candidates[pools.WEIGHT],
+                home=settings[2],
+                suspected=candidates[pools.SUSPECTED],
             )
-            if basis != self._basis or not candidates[ROW].equals(self.candidates[ROW]):
-                flows, weights = candidates.drop(ROW, pools.WEIGHT), candidates[pools.WEIGHT]
-                self.learner = Learner(flows, method, seed, weights=weights, home=home)
-                self.candidates, self._basis = candidates, basis
-            self.learner.retract(self.learner.answers.rows)
-            # A flow can be pruned in the instant between being chosen and being asked about.
-            lessons = list(compress(lessons, np.isin(rows, candidates[ROW].to_numpy())))
-            labels, shares = ([lesson[key] for lesson in lessons] for key in ("label", "weight"))
-            self.learner.tell(self.places(rows), labels, shares)
-            # If a write came in between the reads above, this is no version at all: go again.
-            self.version = version if self._log.version == version else -1
+            self.candidates, self._basis = candidates, basis
+            self._by_row = np.argsort(candidates[ROW].to_numpy())
+        # A flow can be pruned in the instant between being chosen and being asked about.
+        places = self._places([lesson["row"] for lesson in lessons])
+        told = sorted(
+            (lesson["action"], place, lesson["label"], lesson["weight"])
+            for lesson, place in zip(lessons, places.tolist(), strict=True)
+            if place >= 0
+        )
+        self.learner.retract(self.learner.answers.rows)
+        self.learner.tell(*([answer[field] for answer in told] for field in (1, 2, 3)))
+        self.version = version
 
     def choose(self, n: int, avoid: Sequence[int]) -> list[Pick]:
         """New questions, none like a flow in `avoid`."""
         # Flows answered with no weight can be millions, and answering a question adds none.
-        latest = self._db.value(
-            "SELECT id FROM actions WHERE kind != 'question' ORDER BY id DESC LIMIT 1"
-        )
-        if latest != self._silent_as_of:
-            self._silent = np.array(self._db.column("SELECT row FROM verdicts WHERE weight = 0"))
-            self._silent_as_of = latest
-        return self.learner.questions(n, self.places(avoid), self.places(self._silent))
+        if (latest := self._log.last_bulk_change) != self._weightless_as_of:
+            self._weightless, self._weightless_as_of = np.array(self._log.weightless()), latest
+        return self.learner.questions(n, self.places(avoid), self.places(self._weightless))
 
     def doubts(self) -> list[int]:
         """Rows whose answer contradicts their neighbours', and has not been given twice."""
@@ -84,26 +94,48 @@ class Training:
 
     def places(self, rows: ArrayLike) -> NDArray[np.int64]:
         """Where these flows are in the pool, leaving out those that are not in it."""
-        pooled, wanted = self.candidates[ROW].to_numpy(), np.asarray(rows, np.int64)
-        places = np.searchsorted(pooled, wanted).clip(max=len(pooled) - 1)
-        return places[pooled[places] == wanted]
+        places = self._places(rows)
+        return places[places >= 0]
 
     def show(self, place: int) -> tuple[int, dict[str, Any], list[str]]:
         """A candidate's row, its own columns, and what stands out about it."""
         flow = self.candidates.row(place, named=True)
         return flow[ROW], *describe(flow, self.learner.detector.baseline)
 
-    def _with_kept(self, pool: pl.DataFrame, answered: Sequence[int]) -> pl.DataFrame:
-        if not self._kept.edition:
+    def _places(self, rows: ArrayLike) -> NDArray[np.int64]:
+        pooled, wanted = self.candidates[ROW].to_numpy(), np.asarray(rows, np.int64)
+        ranks = np.searchsorted(pooled, wanted, sorter=self._by_row).clip(max=len(pooled) - 1)
+        return np.where(pooled[self._by_row[ranks]] == wanted, self._by_row[ranks], -1)
+
+    def _with_samples(self, store: FlowStore, pool: pl.DataFrame) -> pl.DataFrame:
+        live = stacked(store.read(part) for part in store.parts if part.source and self._asking)
+        if not live.height:
             return pool
-        kept, taught = self._kept.read(), pl.col(ROW).is_in(answered)
-        # A log may have been both watched and added.
-        fresh = ~pl.col("uid").is_in(pool["uid"].implode())
-        kept = kept.filter(taught | fresh if self._asking else taught)
-        if not kept.height:
-            return pool
-        kept = kept.with_columns(pl.lit(1.0).alias(pools.WEIGHT))
-        return pl.concat([pool, kept], how="diagonal_relaxed").sort(ROW)
+        added = store.locate(live.select("uid", "ts"), store.added).is_not_null()
+        return stacked([pool, pools.as_candidates(live.filter(~added))])
+
+
+def asking_is_detecting(database: Database) -> bool:
+    """Whether the questions come from no more flows than the detector learns from."""
+    sources, store = Sources(database), FlowStore(database)
+    return len(sources.added()) == len(sources.baseline()) and store.parts == store.added
+
+
+@retrying
+def load_pool(database: Database, added: Sequence[Added]) -> pl.DataFrame:
+    learnt: dict[int, Detector] = {}
+
+    def judge_of(source: Added) -> Detector:
+        with suppress(SiftwatchError):  # one that is lost, or was never stored, is learnt again
+            return ModelStore(database).load(source.model or 0)
+        taught = AnswerLog(database).last_lesson(before=source.action)
+        if taught not in learnt:
+            training = Training(database, asking=False, before=source.action)
+            training.catch_up()
+            learnt[taught] = training.learner.detector
+        return learnt[taught]
+
+    return pools.load(database, added, judge_of)
 
 
 def describe(flow: dict[str, Any], baseline: Baseline) -> tuple[dict[str, Any], list[str]]:
@@ -113,5 +145,5 @@ def describe(flow: dict[str, Any], baseline: Baseline) -> tuple[dict[str, Any], 
 
 def own_columns(flow: dict[str, Any]) -> dict[str, Any]:
     """A stored flow as its source had it."""
-    added = {ROW, pools.WEIGHT, *(CONTEXT if is_flow(flow) else ())}
+    added = {*_BOOKKEEPING, *(CONTEXT if is_flow(flow) else ())}
     return {name: value for name, value in flow.items() if name not in added}

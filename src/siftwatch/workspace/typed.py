@@ -5,6 +5,8 @@ from datetime import UTC, datetime
 
 from siftwatch.errors import SiftwatchError
 
+LONGEST_RETENTION = 36_500  # days
+
 
 def read_network(text: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
     try:

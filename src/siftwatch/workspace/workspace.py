@@ -5,27 +5,28 @@ reporting status must not wait for them.
 """
 
 import json
-import logging
 import os
 import shutil
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from siftwatch.errors import SiftwatchError
+from siftwatch.features import registry
 from siftwatch.flows.options import ReadOptions
-from siftwatch.learner.methods import check_method
+from siftwatch.learner.methods import WITH_STOPPING_RULE, check_method
 from siftwatch.progress import task
-from siftwatch.workspace.answers import Answer, AnswerLog, analyst
-from siftwatch.workspace.auditing.audit import Audit, is_audit_question
-from siftwatch.workspace.questions import Question, Questions
 from siftwatch.workspace.status import Status, status_of
-from siftwatch.workspace.storage.database import Database
-from siftwatch.workspace.storage.models import ModelStore
-from siftwatch.workspace.typed import read_network
+from siftwatch.workspace.store.answers import Answer, AnswerLog, analyst
+from siftwatch.workspace.store.audits import AuditStore, is_audit_question
+from siftwatch.workspace.store.database import FORMAT, Database, Unavailable
+from siftwatch.workspace.store.models import ModelStore
+from siftwatch.workspace.store.questions import Question, Questions
+from siftwatch.workspace.store.sources import Source, Sources, sensor_name
+from siftwatch.workspace.typed import LONGEST_RETENTION, read_network
 
 if TYPE_CHECKING:
     from siftwatch.flows import ReadSummary
@@ -34,10 +35,7 @@ if TYPE_CHECKING:
     from siftwatch.workspace.training import Training
 
 Location = str | os.PathLike[str]
-_LONGEST_RETENTION = 36_500
 _SECOND_LOOK = "An earlier answer that contradicts the answers on similar flows."
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -46,6 +44,18 @@ class Added:
     repeats: int  # read, but in the workspace already
     summary: "ReadSummary"
     pruned: int  # older flows deleted by the retention setting
+    source: int | None  # None if it only repeated an earlier add
+    suspects: int  # of the new flows; they join no baseline until they are answered
+    corrected: int  # flows of an earlier reading of the same files, which this one replaces
+    set_aside: int  # answers on those, for which no flow is left
+    overdue: int  # older flows that retention spares, because this log comes after a long pause
+
+
+@dataclass(frozen=True)
+class Removed:
+    flows: int
+    shared: int  # that stay, because another source has them too
+    set_aside: int  # answers, which count again if their flows are added again
 
 
 class Workspace:
@@ -57,6 +67,7 @@ class Workspace:
         self.log = AnswerLog(self.database)
         self.models = ModelStore(self.database)
         self._questions = Questions(self.database)
+        self._sources = Sources(self.database)
         self._training: Training | None = None
         self._training_to_detect: Training | None = None
         self._training_lock = threading.RLock()
@@ -65,18 +76,21 @@ class Workspace:
     def create(
         cls, path: Location, method: str = "default", seed: int = 0, *, exist_ok: bool = False
     ) -> "Workspace":
-        workspace, settings = cls(path), {"method": check_method(method), "seed": seed}
-        workspace.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with workspace.lock("create"):
-            if not workspace.database.create(settings) and not exist_ok:
+        database, settings = Database(Path(path)), {"method": check_method(method), "seed": seed}
+        database.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with database.lock("create"), closing(database):
+            if not database.create(settings) and not exist_ok:
                 raise SiftwatchError(f"{path}: there is a workspace here already.")
-        workspace.database.check_usable()
-        return workspace
+        return cls.open(path)
 
     @classmethod
     def open(cls, path: Location) -> "Workspace":
-        workspace = cls(path)
-        workspace.database.check_usable()
+        """One from an earlier release is brought up to date first, which reads all its flows."""
+        database = (workspace := cls(path)).database
+        if database.check_usable() < FORMAT or not database.has_features(registry.version()):
+            from siftwatch.workspace.store.migration import migrate
+
+            migrate(database)
         return workspace
 
     @classmethod
@@ -88,8 +102,8 @@ class Workspace:
         try:
             yield workspace
         except BaseException:
-            with workspace.lock("create"):
-                unused = made and not workspace.log.version
+            with workspace.database.lock("create"):
+                unused = made and not workspace.database.last_action
                 workspace.database.close()
                 # SQLite deletes its write-ahead log unless someone else has the database open.
                 if unused and not any(workspace.path.glob("*-wal")):
@@ -107,27 +121,29 @@ class Workspace:
 
         `retention` is in days, and 0 lifts it. Returns the number of flows that it deleted.
         """
-        if not 0 <= (retention or 0) <= _LONGEST_RETENTION:
-            raise SiftwatchError(f"Retention is from 0 to {_LONGEST_RETENTION:,} days.")
+        if not 0 <= (retention or 0) <= LONGEST_RETENTION:
+            raise SiftwatchError(f"Retention is from 0 to {LONGEST_RETENTION:,} days.")
         given = _settings(method, home, seed)
         with self.database.writing():
             changes = {k: v for k, v in given.items() if v != self.database.setting(k)}
             teaches = bool(changes)
+            if "home" in given and "home" not in self.log.chosen_settings():
+                changes["home"] = given["home"]  # even if it is as inferred, it is now a choice
             if changes := changes | ({} if retention is None else {"retention": retention}):
                 self.database.store_settings(changes)
                 self.log.act("settings", teaches=teaches, **changes)
-        return self.prune() if retention else 0
+        if not retention:
+            return 0
+        from siftwatch.workspace.retention import prune
 
-    def prune(self) -> int:
-        """Apply the retention setting, as `add` does. Returns the number of flows deleted."""
-        from siftwatch.workspace.storage.retention import prune
-
-        return prune(self)
+        self._store_latest()
+        return prune(self.database, asked=True)
 
     def add(
         self,
         paths: Location | Iterable[Location],
         *,
+        sensor: str | None = None,
         method: str | None = None,
         home: Iterable[str] | None = None,
         seed: int | None = None,
@@ -136,21 +152,45 @@ class Workspace:
     ) -> Added:
         """Take in files or folders, with the options of `read_flows`. Known flows are left out.
 
-        Settings given here take effect, as by `configure`, only if the files are read.
+        The detector stays as it is until the next answer. Settings given here take effect, as by
+        `configure`, only if the files are read.
         """
         from siftwatch.flows import Reader
-        from siftwatch.workspace.storage.intake import take_in
+        from siftwatch.workspace import intake, retention
+        from siftwatch.workspace.store.rows import RowSet
+        from siftwatch.workspace.training import load_pool
 
         settings, reader = _settings(method, home, seed), Reader(paths, ReadOptions(**options))
-        with self.lock("add"):
-            added = take_in(self.database, reader, paths, who)
+        with self.database.lock("add"):
+            model = self._store_latest()
+            change = intake.add(self.database, reader, paths, sensor_name(sensor), model, who)
             self.configure(**settings)
-        return Added(added, reader.summary.flows - added, reader.summary, self.prune())
+            load_pool(self.database, self._sources.added())  # so that the next question is quick
+        marks = [source.suspects for source in self._sources.added() if source.id == change.source]
+        return Added(
+            *(change.flows, reader.summary.flows - change.flows, reader.summary),
+            *(retention.prune(self.database, asked=False), change.source),
+            *(sum(len(RowSet.unpack(packed)) for packed in marks), change.dropped, change.answers),
+            retention.overdue(self.database),
+        )
+
+    def sources(self) -> list[Source]:
+        """What was added or is watched, oldest first."""
+        return self._sources.all()
+
+    def remove(self, source: int, *, who: str | None = None) -> Removed:
+        """Take out a source, as if it had never been added. Answers on its flows are set aside."""
+        from siftwatch.workspace import intake
+
+        with self.database.lock("add"):
+            flows = self._sources.get(source).flows
+            change = intake.remove(self.database, source, who)
+        return Removed(change.dropped, flows - change.dropped, change.answers)
 
     def ask(self, n: int = 10, *, asker: str | None = None) -> list[Question]:
         """Up to `n` questions, best first. Each asker gets different ones."""
         asker = asker or analyst()
-        with self.trained() as training, self.lock("ask"):
+        with self.trained() as training, self.database.lock("ask"):
             avoid = self.log.skipped() + self._questions.held_by_others(asker)
             picks, doubts = training.choose(n, avoid), training.doubts()
             with self.database.writing():
@@ -179,7 +219,7 @@ class Workspace:
         """Answer `benign`, `attack` or `skip`. On return it is on disk, as the numbered action."""
         label = self.log.label(verdict, family)
         if is_audit_question(question_id):
-            return Audit(self).answer(question_id, label, who, note)
+            return AuditStore(self.database).answer(question_id, label, who, note)
         asked = self._questions.find(question_id)
         answer = Answer(asked["row"], asked["uid"], asked["ts"], label, flagged=asked["flagged"])
         return self.log.record("question", [answer], who, note=note, model=asked["model"])
@@ -189,10 +229,20 @@ class Workspace:
         return self.log.undo(action, who)
 
     def import_labels(self, path: Location, **options: Any) -> "Imported":
-        """Answer stored flows from a file of labels, as one action."""
+        """Answer stored flows from a file of labels, as one action.
+
+        An export also brings its workspace's settings, except those that were chosen here.
+        """
         from siftwatch.workspace.exchange import import_labels
 
-        return import_labels(self.database, path, ReadOptions(**options))
+        imported = import_labels(self.database, path, ReadOptions(**options))
+        settings = dict(imported.settings)
+        if retention := settings.pop("retention", None):  # stored, but it deletes nothing yet
+            with self.database.writing():
+                self.database.store_settings({"retention": retention})
+                self.log.act("settings", teaches=False, retention=retention)
+        self.configure(**settings)
+        return imported
 
     def export_labels(self, path: Location) -> int:
         """Write the answers in force as CSV, and return how many there are.
@@ -201,10 +251,16 @@ class Workspace:
         """
         from siftwatch.workspace.exchange import export_labels
 
+        with suppress(Unavailable):  # an earlier format is converted if it can be
+            Workspace.open(self.path).database.close()
         return export_labels(self.database, path)
 
     def status(self) -> Status:
-        return status_of(self)
+        advice = None
+        if self.database.setting("method") in WITH_STOPPING_RULE and self._sources.added():
+            with self.trained() as training:
+                advice = training.learner.advice()
+        return status_of(self.database, advice)
 
     @property
     def detector(self) -> "Detector":
@@ -219,11 +275,11 @@ class Workspace:
             return version, self.models.load(version)
         with suppress(SiftwatchError):  # the latest, if lost, is simply learnt again
             return version, self.models.load(version)
-        from siftwatch.workspace.training import Training
+        from siftwatch.workspace.training import Training, asking_is_detecting
 
         with self._training_lock, task("Learning from the answers"):
             self._training = training = self._training or Training(self.database)
-            if training.has_live_candidates():
+            if not asking_is_detecting(self.database):
                 training = self._training_to_detect or Training(self.database, asking=False)
                 self._training_to_detect = training
             training.catch_up()
@@ -242,19 +298,13 @@ class Workspace:
                 self._training.catch_up()
             yield self._training
 
-    @contextmanager
-    def lock(self, job: str) -> Iterator[None]:
-        """Lets one process at a time do a job. It is released if the process dies."""
-        from filelock import FileLock, Timeout
-
-        lock = FileLock(self.path / f".{job}.lock", mode=0o600)
-        try:
-            held = lock.acquire(timeout=5)
-        except Timeout:
-            logger.info("Waiting for another siftwatch, which is busy with %s.", self.path)
-            held = lock.acquire()
-        with held:
-            yield
+    def _store_latest(self) -> int | None:
+        """Before the flows change, so that the detector does not. Returns the version in use."""
+        with suppress(SiftwatchError):  # there may be no flows yet
+            if self.log.version not in (stored.version for stored in self.models.versions()):
+                self.model(self.log.version)
+            return self.models.in_use
+        return None
 
     def _issue(
         self, training: "Training", place: int, size: int, reason: str, flagged: bool, asker: str

@@ -1,0 +1,200 @@
+"""The one way from flows to alerts: score, suppress, group, count.
+
+`detect`, `watch`, the inbox and a cluster all take it:
+
+    pipeline = Pipeline()
+    for step in pipeline.run(scored(detector, in_context(Reader(path)), path), rules):
+        print(step.closed)
+"""
+
+import math
+import os
+import zlib
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from siftwatch.alerts.alert import Alert
+from siftwatch.alerts.incidents import Incidents
+from siftwatch.alerts.rules import Rule
+from siftwatch.alerts.suppression import hiding_rules
+from siftwatch.errors import naming
+from siftwatch.features.addresses import Addresses
+from siftwatch.features.context import FAILED, Context
+from siftwatch.flows import FLOW_SCHEMA, is_flows
+from siftwatch.flows.sorting import in_time_order
+from siftwatch.labels import UNFAMILIAR
+from siftwatch.learner.detector import Detector
+from siftwatch.overlap import overlapped
+
+_MOST_THREADS = 4  # sorting and context have threads of their own, and feed about this many
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+_MEMBERS = pl.Schema(
+    {"_position": pl.Int64, "_family": pl.String, "_rule": pl.UInt64, "alert": pl.String}
+)
+
+
+class Scored(NamedTuple):
+    """A batch of flows, and what a detector makes of it."""
+
+    detector: Detector
+    flows: pl.DataFrame
+    scores: NDArray[np.float32]  # of every flow
+    suspects: pl.DataFrame  # attacks and unfamiliar flows; `_position` is their place in `flows`
+
+    @property
+    def attacks(self) -> NDArray[np.bool_]:
+        return self.scores > self.detector.model.threshold
+
+
+class Step(NamedTuple):
+    """What one batch did to the alerts. Those that a rule hides have its id as their `rule`."""
+
+    batch: Scored | None  # None for the last step, which only closes
+    members: pl.DataFrame  # `_position`, `_family`, `_rule` and `alert` (null if held back)
+    opened: list[Alert]
+    grown: list[Alert]  # every alert that gained a flow, new ones included
+    closed: list[Alert]
+
+
+@dataclass
+class Tally:
+    flows: int = 0
+    flagged: int = 0  # flows in the alerts that are shown
+    alerts: int = 0
+    hidden: Counter[Rule] = field(default_factory=Counter)  # flows, by the rule that hid them
+    held_back: int = 0  # unfamiliar incidents over their day's budget
+    held_back_flows: int = 0
+
+
+def in_context(
+    batches: Iterable[pl.DataFrame], context: Context | None = None
+) -> Iterator[pl.DataFrame]:
+    """One sensor's flows, given in any order, in order of start and with their context."""
+    with ThreadPoolExecutor(1) as thread:
+        yield from overlapped((context or Context()).annotate, in_time_order(batches), thread, 1)
+
+
+def scored(
+    detector: Detector,
+    batches: Iterable[pl.DataFrame],
+    name: object,
+    workers: tuple[Executor, int] | None = None,
+) -> Iterator[Scored]:
+    """Score flows that carry their context, on threads or on so many workers of an executor.
+
+    Errors call the flows `name`.
+    """
+    threads = min(max((os.cpu_count() or 1) - 1, 1), _MOST_THREADS)
+    sent: deque[pl.DataFrame] = deque()  # a worker returns only the scores and the suspects
+
+    def sending() -> Iterator[pl.DataFrame]:
+        for flows in batches:
+            sent.append(flows)
+            yield flows
+
+    with ThreadPoolExecutor(threads) as local:
+        work = partial(_score, detector, name)
+        for found in overlapped(work, sending(), *(workers or (local, threads))):
+            yield Scored(detector, sent.popleft(), *found)
+
+
+class Pipeline:
+    """The steps that go in order, for one sensor. `Pipeline(state)` carries on from a saved one."""
+
+    def __init__(self, state: dict[str, Any] | None = None) -> None:
+        self.incidents, self.tally = Incidents(state), Tally()
+
+    def run(self, batches: Iterable[Scored], rules: Sequence[Rule] = ()) -> Iterator[Step]:
+        """A step for each batch of a finished log, and a last one that closes what is open."""
+        for batch in batches:
+            yield self.step(batch, rules)
+        yield self.finish()
+
+    def step(self, batch: Scored, rules: Sequence[Rule]) -> Step:
+        # Flows are hidden before they are grouped, so a rule never hides more than it names.
+        # Each rule gets incidents of its own, so that it can show what it hides.
+        suspects = batch.suspects.with_columns(_rule=hiding_rules(batch.suspects, rules))
+        apart = pl.col("_source", "_target").xor(pl.col("_rule") * 0x9E3779B1)
+        ids, opened, grown = self.incidents.group(
+            suspects.with_columns(apart), batch.detector.baseline
+        )
+        members = suspects.with_columns(alert=ids).select(_MEMBERS.names())
+        self._count(batch, members, opened, rules)
+        # The middle of the batch, so that one wild time does not end every incident.
+        now = _starts(batch.flows.slice(batch.flows.height // 2, 1))[0]
+        return Step(batch, members, opened, grown, self._close_before(now))
+
+    def finish(self) -> Step:
+        return Step(None, _MEMBERS.to_frame(), [], [], self._close_before(math.inf))
+
+    def _close_before(self, now: float) -> list[Alert]:
+        closed = self.incidents.close_before(now)
+        self.tally.held_back = self.incidents.held_back
+        return closed
+
+    def _count(
+        self, batch: Scored, members: pl.DataFrame, opened: list[Alert], rules: Sequence[Rule]
+    ) -> None:
+        tally, by_rule = self.tally, dict(members["_rule"].value_counts().iter_rows())
+        tally.flows += batch.flows.height
+        tally.flagged += by_rule.get(0, 0) - members["alert"].null_count()
+        tally.alerts += sum(not alert.rule for alert in opened)
+        tally.held_back_flows += members["alert"].null_count()
+        tally.hidden.update({rule: by_rule[rule.id] for rule in rules if rule.id in by_rule})
+
+
+def unseen(batch: Scored, seen: Sequence[Alert]) -> Scored:
+    """The batch without the suspects that these alerts held when an analyst gave a verdict.
+
+    For alerts whose flows are not stored: a flow counts if it is within their time, hosts and
+    ports. Whatever goes beyond that is left to open a new alert.
+    """
+    suspects = batch.suspects
+    for alert in seen if suspects.height and is_flows(suspects) else ():
+        span = (datetime.fromisoformat(str(t)) for t in (alert.start, alert.last_start or alert.end))
+        listed = (pl.col(column).is_in(values) for column, values in alert.extent.items())
+        suspects = suspects.remove(pl.col("ts").is_between(*span), *listed)
+    return batch._replace(suspects=suspects)
+
+
+def _score(detector: Detector, name: object, flows: pl.DataFrame) -> tuple[NDArray, pl.DataFrame]:
+    with naming(name):
+        scores, rows, families, strengths = detector.judge(flows)
+    network = detector.encoder.network
+    kept = dict.fromkeys([*(FLOW_SCHEMA if network else ["uid"]), *detector.baseline.ranges])
+    suspects = flows[rows]
+    hashes = {name: zlib.crc32(name.encode()) << 32 for name in families.unique()}
+    family_keys = families.replace_strict(hashes, default=0, return_dtype=pl.UInt64).to_numpy()
+    if network:
+        src, dst = Addresses.of(suspects, "src"), Addresses.of(suspects, "dst")
+        src_keys, dst_keys = src.keys(), dst.keys()
+        # An outsider's attempt that nothing answered can wait until morning.
+        severity = pl.when(FAILED & pl.Series(~src.within(network.home))).then(2).otherwise(1)
+    else:
+        src_keys = dst_keys = np.zeros(len(rows), np.uint64)
+        severity = pl.lit(2)
+    added = {
+        "_position": pl.Series(rows, dtype=pl.Int64),
+        "_start": pl.Series(_starts(suspects)),
+        "_score": pl.Series(scores[rows]),
+        "_strength": pl.Series(strengths),
+        "_family": families,
+        "_severity": pl.when(families == UNFAMILIAR).then(3).otherwise(severity),
+        "_source": pl.Series(src_keys * _ODD + family_keys),
+        "_target": pl.Series(~(dst_keys * _ODD + family_keys)),
+    }
+    return scores, suspects.with_columns(**added).select(*kept, *added)
+
+
+def _starts(flows: pl.DataFrame) -> NDArray[np.int64]:
+    """In microseconds. A table's rows all count as happening at once."""
+    return flows["ts"].dt.epoch("us").to_numpy() if is_flows(flows) else np.zeros(len(flows), int)

@@ -1,0 +1,33 @@
+"""Running the stages of a stream at the same time, without letting any of them run far ahead."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, wait
+from typing import TypeVar
+
+Given = TypeVar("Given")
+Made = TypeVar("Made")
+
+
+def overlapped(
+    work: Callable[[Given], Made], items: Iterable[Given], executor: Executor, ahead: int
+) -> Iterator[Made]:
+    """`map` on an executor, in order, with at most `ahead` items begun beyond the next."""
+    running: deque[Future[Made]] = deque()
+    try:
+        for item in items:
+            running.append(executor.submit(work, item))
+            if len(running) > ahead:
+                yield result(running.popleft())
+        while running:
+            yield result(running.popleft())
+    finally:
+        for future in running:
+            future.cancel()
+
+
+def result(future: Future[Made]) -> Made:
+    # Once polars has set its signal handler, Ctrl-C cannot break a wait that has no timeout.
+    while not future.done():
+        wait([future], timeout=0.2)
+    return future.result()

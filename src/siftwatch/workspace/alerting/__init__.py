@@ -1,1 +1,0 @@
-"""Stored alerts, the rules that hide them, and what a watch or a sensor gives and takes."""

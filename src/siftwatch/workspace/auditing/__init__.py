@@ -1,1 +1,0 @@
-"""Measuring a detector from answers about a random sample."""

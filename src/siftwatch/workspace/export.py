@@ -1,0 +1,51 @@
+"""One file for a sensor that has no workspace: a detector, and the suppression rules in force."""
+
+import io
+import json
+import zipfile
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import polars as pl
+
+from siftwatch.alerts.rules import Rule
+from siftwatch.errors import SiftwatchError
+from siftwatch.features.context import with_context
+from siftwatch.files import replacing, spare_others
+from siftwatch.flows import FLOW_SCHEMA
+from siftwatch.learner.detector import Detector
+from siftwatch.learner.packing import pack, unpack
+from siftwatch.workspace.store.models import read_model
+
+_RULES = "rules.json"
+
+
+def export_model(detector: Detector, rules: Sequence[Rule], path: Path) -> None:
+    if path.suffix != ".model":  # such a file may be damaged past knowing
+        spare_others(path, rb"PK.{28}array0\.npy", "model")
+    packed = io.BytesIO(pack(detector))
+    with zipfile.ZipFile(packed, "a", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(_RULES, json.dumps([asdict(rule) for rule in rules]))
+    with replacing(path) as file:
+        file.write(packed.getvalue())
+
+
+def load_exported(path: Path) -> tuple[Detector, list[Rule]]:
+    packed = read_model(path)
+    detector = unpack(packed, str(path))
+    try:
+        with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+            listed = json.loads(archive.read(_RULES)) if _RULES in archive.namelist() else []
+        detector.judge(_specimen(detector))  # its parts must fit together
+        return detector, [Rule(**rule) for rule in listed]
+    except Exception:
+        raise SiftwatchError(f"{path}: this model is damaged. Export it again.") from None
+
+
+def _specimen(detector: Detector) -> pl.DataFrame:
+    """One blank flow of the kind that it judges."""
+    encoder = detector.encoder
+    if not encoder.network:
+        return pl.DataFrame({"uid": ""} | dict.fromkeys([*encoder.numbers, *encoder.categories], 0))
+    return with_context(pl.DataFrame(dict.fromkeys(FLOW_SCHEMA, 0)).cast(FLOW_SCHEMA))

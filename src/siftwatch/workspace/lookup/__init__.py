@@ -1,1 +1,0 @@
-"""Looking things up for the analyst: flows, evidence and earlier answers."""

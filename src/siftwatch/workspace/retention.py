@@ -1,0 +1,124 @@
+"""Deleting old flows that nobody has answered or been asked about.
+
+Age is counted back from the newest day of real traffic, not from today, so an old capture does not
+vanish on being added and an idle workspace keeps the traffic that its detector takes for normal.
+"""
+
+import json
+import time
+from collections import Counter
+from collections.abc import Iterable
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+
+from siftwatch.workspace.relocation import recount
+from siftwatch.workspace.store.alerts import AlertStore
+from siftwatch.workspace.store.answers import AnswerLog
+from siftwatch.workspace.store.database import Database
+from siftwatch.workspace.store.flows import DAY, ROW, FlowStore, Part, stacked
+from siftwatch.workspace.store.rows import RowSet
+from siftwatch.workspace.store.samples import LiveSample
+from siftwatch.workspace.store.sources import Sources, iso_of
+
+# A day is no day of traffic if it has fewer flows than this, or than this share of a usual day's.
+_FEWEST, _LEAST_SHARE = 20, 0.005
+_LONGEST_PAUSE = 7  # days
+
+
+def prune(database: Database, asked: bool) -> int:
+    """Apply the retention setting, and return the number of flows deleted.
+
+    Unless the user has just `asked` for it, a log that comes after a long pause ages the rest by
+    one day only: its dates may be wrong, or it may be from elsewhere.
+    """
+    if not database.setting("retention"):
+        return 0
+    with database.lock("add"):
+        try:
+            watches = [source.id for source in Sources(database).all() if source.watched]
+            pruned = sum(prune_watched(database, source, asked) for source in watches)
+            return pruned + _prune_added(database, asked)
+        finally:
+            FlowStore(database).sweep(added=True)
+
+
+def prune_watched(database: Database, source: int, asked: bool = False) -> int:
+    with database.writing():
+        sample = [part for part in FlowStore(database).parts if part.source == source]
+        if (cutoff := _cutoff(database, sample, asked)) is None:
+            return 0
+        AlertStore(database).expire(str(iso_of(cutoff)), source)
+        return LiveSample(database, source).offer(None, since=cutoff)
+
+
+def overdue(database: Database) -> int:
+    """How many flows are older than the retention by the calendar, and stay for a pause's sake."""
+    whole = [part for part in FlowStore(database).parts if part.whole]
+    cutoff = _cutoff(database, whole, asked=True) or 0
+    return sum(flows for day, flows in _days(whole).items() if day * DAY < cutoff)
+
+
+def _prune_added(database: Database, asked: bool) -> int:
+    log, sources = AnswerLog(database), Sources(database)
+    while True:
+        store = FlowStore(database)
+        cutoff = _cutoff(database, [part for part in store.parts if part.whole], asked)
+        aged = [part for part in store.parts if part.whole and part.first < (cutoff or 0)]
+        if not aged:
+            return 0
+        spared, gone, old = log.examined(), [], pl.col("ts").dt.epoch("us") < cutoff
+        for part in aged:
+            flows = store.read(part)
+            # What is spared leaves the timeline, for its context cannot be computed again.
+            recent, examined = flows.filter(~old), flows.filter(old, pl.col(ROW).is_in(spared))
+            gone.append(part.rows - RowSet.of(stacked([recent, examined])[ROW]))
+            kept = ((recent, True), (examined, False))
+            store.replace([part], [store.write(f, part.sensor, whole) for f, whole in kept if len(f)])
+        _merge_spared(store)
+        pruned = RowSet.union(gone)
+        with database.writing():
+            if log.examined() != spared:  # someone answered meanwhile
+                continue
+            store.commit()
+            changed = [file for file in sources.files() if RowSet.unpack(file.rows) & pruned]
+            for file in changed:
+                sources.update_file(file, (RowSet.unpack(file.rows) - pruned).pack())
+            recount(database, {file.source for file in changed})
+            AlertStore(database).expire(str(iso_of(cutoff)), None)
+            log.act("prune", teaches=False, flows=len(pruned))
+        return len(pruned)
+
+
+def _merge_spared(store: FlowStore) -> None:
+    for sensor in {part.sensor for part in store.added}:
+        spared = [part for part in store.added if not part.whole and part.sensor == sensor]
+        if len(spared) > 1:
+            flows = stacked(map(store.read, spared)).sort("ts", "uid")
+            store.replace(spared, [store.write(flows, sensor, whole=False)])
+
+
+def _days(parts: Iterable[Part]) -> Counter[int]:
+    days: Counter[int] = Counter()
+    for part in parts:
+        days.update(dict(json.loads(part.days)))
+    return days
+
+
+def _cutoff(database: Database, parts: Iterable[Part], asked: bool) -> int | None:
+    """A midnight, in microseconds, so that parts are rewritten once a day at most."""
+    allowed, today = database.setting("retention"), time.time_ns() // 1000 // DAY
+    counts = {day: flows for day, flows in _days(parts).items() if day <= today}
+    if not (allowed and counts):
+        return None
+    sizes = np.sort(list(counts.values()))
+    usual = sizes[np.searchsorted(sizes.cumsum(), sizes.sum() / 2)]  # the median flow's day
+    least = max(_FEWEST, _LEAST_SHARE * usual)
+    if not (days := sorted((day for day in counts if counts[day] >= least), reverse=True)):
+        return None
+    longest, cutoff = min(_LONGEST_PAUSE, allowed), days[0] - allowed
+    for later, earlier in pairwise(days):
+        if not asked and later - earlier > longest and later > cutoff:
+            cutoff -= later - earlier - 1
+    return cutoff * DAY

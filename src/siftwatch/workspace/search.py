@@ -1,0 +1,212 @@
+"""Finding stored flows, and answering one or all of those found."""
+
+import operator
+import re
+import shlex
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import NamedTuple
+
+import polars as pl
+
+from siftwatch.errors import SiftwatchError
+from siftwatch.features.addresses import Addresses
+from siftwatch.flows import is_flows
+from siftwatch.workspace.store.audits import AuditStore
+from siftwatch.workspace.store.flows import ROW, FlowStore, answers_for, retrying, stored_flows
+from siftwatch.workspace.store.questions import Questions
+from siftwatch.workspace.typed import read_network, read_time
+from siftwatch.workspace.workspace import Workspace
+
+MOST_ANSWERED = 1_000_000  # flows in one action; other answers wait while it is written
+_MOST_TERMS = 50
+_COMPARISONS = {
+    "!=": operator.ne,
+    ">=": operator.ge,
+    "<=": operator.le,
+    "=": operator.eq,
+    ">": operator.gt,
+    "<": operator.lt,
+}
+_TERM = re.compile(f"(.+?)({'|'.join(_COMPARISONS)})(.*)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Filter:
+    """What a flow must match, as an analyst types it. An empty field matches everything."""
+
+    address: str = ""  # addresses or networks, each at one end or the other
+    port: str = ""  # at either end: 445, or 80,443, or 6000-6063
+    service: str = ""  # or protocol
+    since: str = ""  # ISO 8601, in UTC unless it says otherwise
+    until: str = ""
+    where: str = ""  # terms on any column: state=S0 src_bytes>1e6
+    through: int | None = None  # the last row to consider, so that later adds change nothing
+
+
+class Matches(NamedTuple):
+    total: int
+    rows: list[int]  # of the page asked for, in the order they were added
+    through: int
+
+
+class Answered(NamedTuple):
+    action: int
+    flows: int
+    kept: int  # matches that had an answer already, and still have it
+
+
+@retrying
+def find(workspace: Workspace, wanted: Filter, limit: int = 50, offset: int = 0) -> Matches:
+    matching, through = _matching(workspace, wanted)
+    rows = matching.select(ROW).collect().to_series().sort()
+    return Matches(len(rows), rows.slice(offset, limit).to_list(), through)
+
+
+@retrying
+def answer_matches(
+    workspace: Workspace,
+    wanted: Filter,
+    verdict: str,
+    family: str | None = None,
+    *,
+    replace: bool = False,
+    note: str | None = None,
+    who: str | None = None,
+) -> Answered:
+    """Answer every match as one action. Earlier answers stay, unless told to `replace` them."""
+    label = workspace.log.required_label(verdict, family)
+    matching = _matching(workspace, wanted)[0].select(pl.col(f"^({ROW}|uid|ts)$"))
+    found = flows = matching.head(MOST_ANSWERED + 1).collect().sort(ROW)
+    if not 0 < found.height <= MOST_ANSWERED:
+        raise SiftwatchError(
+            f"One action can answer {MOST_ANSWERED:,} flows at most. Narrow the search."
+            if found.height
+            else "No flow matches, so there is nothing to answer."
+        )
+    if not replace:
+        answered = workspace.log.answered_between(found[ROW][0], found[ROW][-1])
+        flows = found.filter(~pl.col(ROW).is_in(answered))
+    if not flows.height:
+        raise SiftwatchError("Every match has an answer already, and replacing was not asked for.")
+    terms = {name: text for name, text in vars(wanted).items() if text and name != "through"}
+    answers = answers_for(flows, pl.lit(label))
+    action = workspace.log.record("bulk", answers, who, note=note, search=terms)
+    return Answered(action, flows.height, found.height - flows.height)
+
+
+def answer_flow(
+    workspace: Workspace,
+    row: int,
+    verdict: str,
+    family: str | None = None,
+    *,
+    note: str | None = None,
+    who: str | None = None,
+) -> int:
+    """Answer one stored flow, or change its answer. Returns the action."""
+    label = workspace.log.required_label(verdict, family)
+    # Changing an audit's answer must correct the audit, and not teach the detector instead.
+    database = workspace.database
+    if question := AuditStore(database).question_about(row) or Questions(database).id_of(row):
+        return workspace.answer(question, verdict, family, note=note, who=who)
+    answers = answers_for(stored_flow(workspace, row), pl.lit(label))
+    return workspace.log.record("bulk", answers, who, note=note)
+
+
+def stored_flow(workspace: Workspace, row: int) -> pl.DataFrame:
+    found = stored_flows(workspace.database, [row])
+    if not found.height:
+        raise SiftwatchError(f"{workspace.path} holds no flow number {row}.")
+    return found
+
+
+def _matching(workspace: Workspace, wanted: Filter) -> tuple[pl.LazyFrame, int]:
+    store = FlowStore(workspace.database)
+    flows = store.scan(store.added)
+    schema = flows.collect_schema()
+    last = max(int(part.rows.edges[-1]) - 1 for part in store.added)
+    through = last if wanted.through is None else wanted.through
+    conditions = [pl.col(ROW) <= through, *(_term(term, schema) for term in _words(wanted.where))]
+    if is_flows(schema):
+        conditions += _flow_conditions(wanted)
+    elif any((wanted.address, wanted.port, wanted.service, wanted.since, wanted.until)):
+        raise SiftwatchError("This workspace holds a table: search it by column, as in count>5.")
+    return flows.filter(conditions), through
+
+
+def _flow_conditions(wanted: Filter) -> list[pl.Expr]:
+    conditions = [
+        _within("src", network) | _within("dst", network) for network in _listed(wanted.address)
+    ]
+    if ranges := [_port_range(text) for text in _listed(wanted.port)]:
+        ends = pl.col("src_port", "dst_port")
+        conditions.append(pl.any_horizontal(ends.is_between(*ports) for ports in ranges))
+    if names := _listed(wanted.service.lower()):
+        # Zeek lists every service that it saw in a flow, with commas between.
+        listed = f"(^|,)({'|'.join(map(pl.escape_regex, names))})(,|$)"
+        conditions.append(pl.col("service").str.contains(listed) | pl.col("proto").is_in(names))
+    if wanted.since.strip():
+        conditions.append(pl.col("ts") >= read_time(wanted.since))
+    if wanted.until.strip():
+        conditions.append(pl.col("ts") < read_time(wanted.until))
+    return conditions
+
+
+def _term(term: str, schema: pl.Schema) -> pl.Expr:
+    if not (parts := _TERM.fullmatch(term)):
+        raise SiftwatchError(f"{term!r} is not a condition. Write column=value, or use != < >.")
+    name, sign, text = parts.groups()
+    if name not in schema:
+        near = "".join(f" Did you mean {other}?" for other in get_close_matches(name, schema, 1))
+        raise SiftwatchError(f"There is no column {name!r}.{near}")
+    column, compare = pl.nth(schema.names().index(name)), _COMPARISONS[sign]
+    value: object = text
+    if not text or (name in ("src_ip", "dst_ip") and is_flows(schema)):
+        if sign not in ("=", "!="):
+            raise SiftwatchError(f"In {term!r}, only = or != makes sense.")
+        return compare(_within(name[:3], text) if text else column.is_null(), True)
+    if schema[name] == pl.Datetime:
+        value = read_time(text)
+    elif not schema[name].is_numeric():
+        column = column.cast(pl.String)
+    else:
+        try:
+            value = float(text)
+        except ValueError:
+            raise SiftwatchError(f"{name} holds numbers, and {text!r} is not one.") from None
+    return compare(column, pl.lit(value)).fill_null(sign == "!=")
+
+
+def _within(end: str, text: str) -> pl.Expr:
+    network = read_network(text)
+    if network.version == 4 and network.num_addresses == 1:
+        return pl.col(f"{end}_ip") == str(network.network_address)
+
+    def inside(addresses: pl.Series) -> pl.Series:
+        return pl.Series(Addresses.of(addresses.to_frame(f"{end}_ip"), end).within([str(network)]))
+
+    return pl.col(f"{end}_ip").map_batches(inside, pl.Boolean, is_elementwise=True)
+
+
+def _port_range(text: str) -> tuple[int, int]:
+    if ends := re.fullmatch(r"([0-9]{1,5})(?:-([0-9]{1,5}))?", text):
+        low, high = int(ends[1]), int(ends[2] or ends[1])
+        if low <= high < 1 << 16:
+            return low, high
+    raise SiftwatchError(f"{text!r} is not a port from 0 to 65535, or a range like 6000-6063.")
+
+
+def _listed(text: str) -> list[str]:
+    # A stray comma must not pass for an empty field, which matches every flow.
+    return _words(text.replace(",", " ")) or _words(text)
+
+
+def _words(text: str) -> list[str]:
+    try:
+        words = shlex.split(text.encode().decode())  # polars takes no lone surrogates
+    except ValueError as error:
+        raise SiftwatchError(f"Cannot read {text!r}: {str(error).lower()}.") from None
+    if len(words) > _MOST_TERMS:
+        raise SiftwatchError(f"A field of a search can have {_MOST_TERMS} terms at most.")
+    return words

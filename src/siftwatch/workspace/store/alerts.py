@@ -1,0 +1,261 @@
+"""The inbox's tables: alerts, verdicts on them, and traffic by the minute. No heavy imports."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from siftwatch.alerts.alert import Alert
+from siftwatch.labels import UNFAMILIAR
+from siftwatch.workspace.store.database import Damaged, Database
+
+STATES = ("open", "confirmed", "dismissed", "suppressed")
+MOST_WATCHED = 10_000  # alerts from `watch` that have no verdict
+_MOST_MINUTES = 30 * 24 * 60
+_ORDER = "severity, strength DESC, last_ts DESC, id"
+_UNTRIAGED = "number NOT IN (SELECT alert FROM triaged)"
+
+Minute = tuple[int, int, int, int]  # since 1970; then flows, flagged ones and those held back
+
+
+@dataclass
+class InboxAlert(Alert):
+    """An alert, and where it stands."""
+
+    state: str = "open"
+    watched: bool = False  # raised by `watch`, rather than found in the added flows
+    model: int = 0
+    action: int | None = None  # that confirmed or dismissed it
+
+
+class AlertStore:
+    """An id means the alert that is shown: a log both watched and added has two of each."""
+
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    def listed(self, state: str, rule: int | None, limit: int, offset: int) -> list[InboxAlert]:
+        return self._select(
+            "state = ?1 AND (?2 IS NULL OR number IN (SELECT alert FROM hidden WHERE rule = ?2)) "
+            f"ORDER BY {_ORDER} LIMIT ?3 OFFSET ?4",
+            *(state, rule, limit, offset),
+        )
+
+    def find(self, alert_id: str) -> InboxAlert | None:
+        return next(iter(self._select("number = ?", self._number(alert_id))), None)
+
+    def all(self) -> list[InboxAlert]:
+        return self._select("1")
+
+    def counts(self) -> dict[str, int]:
+        counts = dict(map(tuple, self._db.rows("SELECT state, count(*) FROM inbox GROUP BY state")))
+        return {state: counts.get(state, 0) for state in STATES}
+
+    def families(self) -> list[str]:
+        return self._db.column("SELECT DISTINCT family FROM alerts")
+
+    def triaged(self, since: str = "") -> list[InboxAlert]:
+        """Those with a verdict, leaving out any that ended before this time."""
+        return self._select(
+            "number IN (SELECT alert FROM triaged) AND coalesce(last_ts, '') >= ?", since
+        )
+
+    def triaged_members(self) -> list[bytes]:
+        return self._db.column(f"SELECT members FROM alerts WHERE NOT watched AND NOT {_UNTRIAGED}")
+
+    def members(self, alert_id: str) -> bytes | None:
+        return self._db.value("SELECT members FROM alerts WHERE number = ?", self._number(alert_id))
+
+    def live_flows(self, alert_id: str) -> tuple[int | None, list[str]]:
+        """The watch that raised an alert, and a few of its flows as JSON."""
+        number = self._number(alert_id)
+        source = self._db.value("SELECT source FROM alerts WHERE number = ?", number)
+        lines = self._db.column("SELECT flow FROM alert_flows WHERE alert = ? ORDER BY n", number)
+        return source, lines
+
+    def add_live_flows(self, flows: Iterable[tuple[str, int, str]]) -> None:
+        """Each is an alert's id, the flow's place in the alert, and its JSON."""
+        with self._db.writing() as connection:
+            connection.executemany(
+                "REPLACE INTO alert_flows SELECT number, ?2, ?3 FROM alerts "
+                "WHERE id = ?1 AND watched",
+                flows,
+            )
+
+    def triage(self, alert_id: str, action: int, confirmed: bool) -> None:
+        number = self._number(alert_id)
+        self._db.rows("INSERT INTO triages VALUES (?,?,?)", action, number, confirmed)
+
+    def clear_added(self) -> None:
+        """Delete what was found in the added flows, except the alerts that have a verdict."""
+        with self._db.writing() as connection:
+            connection.execute(f"DELETE FROM alerts WHERE NOT watched AND {_UNTRIAGED}")
+            connection.execute("DELETE FROM activity WHERE source = 0")
+
+    def put(
+        self,
+        alerts: Sequence[Alert],
+        model: int,
+        source: int | None = None,
+        members: Mapping[str, bytes] | None = None,
+    ) -> None:
+        """Add alerts, or bring them up to date. One that has a verdict stays as it was seen."""
+        watched = source is not None
+        rows = [
+            (
+                *(a.id, watched, source, model, a.family, a.severity),
+                *(a.strength * (a.family == UNFAMILIAR), a.start, a.end, a.flows),
+                *(json.dumps(vars(a), separators=(",", ":")), members and members[a.id]),
+            )
+            for a in alerts
+        ]
+        with self._db.writing() as connection:
+            settled = set(
+                self._db.column(
+                    "SELECT id FROM alerts JOIN triaged ON alert = number WHERE watched = ?", watched
+                )
+            )
+            rows = [row for row in rows if row[0] not in settled]
+            connection.executemany(
+                "INSERT INTO alerts VALUES (NULL,?,?,?,?,?,?,?,?,?,?,?,?,NULL) "
+                "ON CONFLICT (id, watched) DO UPDATE SET (source, model, severity, strength, "
+                "first_ts, last_ts, flows, content, twin) = (?3,?4,?6,?7,?8,?9,?10,?11,NULL)",
+                rows,
+            )
+            # An alert may have outgrown the rule that covered it.
+            connection.executemany(
+                "DELETE FROM hidden WHERE alert IN "
+                "(SELECT number FROM alerts WHERE id = ? AND watched = ?)",
+                (row[:2] for row in rows),
+            )
+            self._pair_twins([alert for alert in alerts if alert.sources], watched)
+
+    def hide(self, hidden: Iterable[tuple[str, bool, int]]) -> None:
+        """Each is an alert's id, whether it was watched, and a rule that hides it."""
+        with self._db.writing() as connection:
+            connection.executemany(
+                "REPLACE INTO hidden SELECT number, ?3 FROM alerts WHERE id = ?1 AND watched = ?2",
+                hidden,
+            )
+
+    def update_members(self, change: Callable[[bytes], bytes]) -> None:
+        """Change the packed members of each alert with a verdict. One left with none goes."""
+        with self._db.writing() as connection:
+            for number, members in self._db.rows(
+                f"SELECT number, members FROM alerts WHERE NOT watched AND NOT {_UNTRIAGED}"
+            ):
+                if not (members := change(members)):
+                    connection.execute("DELETE FROM alerts WHERE number = ?", (number,))
+                else:
+                    connection.execute(
+                        "UPDATE alerts SET members = ? WHERE number = ?", (members, number)
+                    )
+
+    def bound(self) -> None:
+        """Keep to the limits on what `watch` leaves. The alerts that matter least go first."""
+        self._drop(
+            "number IN (SELECT number FROM inbox WHERE watched AND action IS NULL "
+            f"ORDER BY state != 'open', {_ORDER} LIMIT -1 OFFSET ?)",
+            MOST_WATCHED,
+        )
+        self._db.rows(
+            "DELETE FROM activity WHERE source AND minute <= (SELECT DISTINCT minute FROM activity "
+            "WHERE source ORDER BY minute DESC LIMIT 1 OFFSET ?)",
+            _MOST_MINUTES,
+        )
+
+    def expire(self, before: str, source: int | None) -> None:
+        """Delete the alerts of a watch, or of the added flows, that have no verdict and are old."""
+        self._drop(f"source IS ? AND last_ts < ? AND {_UNTRIAGED}", source, before)
+
+    @property
+    def dropped(self) -> int:
+        """How many alerts were deleted while they were still open."""
+        return self._db.setting("dropped_alerts", 0)
+
+    @property
+    def held_back(self) -> int:
+        """Unfamiliar flows that are in no alert, for being over their day's budget."""
+        return sum(minute[3] for minute in self.activity()) if self._holds_back() else 0
+
+    def count_activity(self, minutes: Iterable[Minute], source: int = 0) -> None:
+        with self._db.writing() as connection:
+            connection.executemany(
+                "INSERT INTO activity VALUES (?,?,?,?,?) ON CONFLICT (source, minute) DO UPDATE SET "
+                "flows = flows + ?3, flagged = flagged + ?4, held_back = held_back + ?5",
+                ((source, *minute) for minute in minutes),
+            )
+
+    def forget_activity(self, source: int) -> None:
+        self._db.rows("DELETE FROM activity WHERE source = ?", source)
+
+    def activity(self) -> list[Any]:
+        """A `Minute` for each that had flows. A log that was both added and watched counts once."""
+        return self._db.rows(
+            "SELECT minute, max(flows), max(flagged), max(held_back) FROM (SELECT minute, "
+            "sum(flows) AS flows, sum(flagged) AS flagged, sum(held_back) AS held_back "
+            "FROM activity GROUP BY minute, source > 0) GROUP BY minute ORDER BY minute"
+        )
+
+    def _holds_back(self) -> bool:
+        return bool(self._db.value("SELECT 1 FROM activity WHERE held_back LIMIT 1"))
+
+    def _drop(self, which: str, *values: Any) -> None:
+        with self._db.writing() as connection:
+            unread = f"SELECT count(*) FROM inbox WHERE state = 'open' AND {which}"
+            if count := self._db.value(unread, *values):
+                self._db.store_settings({"dropped_alerts": self.dropped + count})
+            connection.execute(f"DELETE FROM alerts WHERE {which}", values)
+
+    def _pair_twins(self, alerts: Sequence[Alert], watched: bool) -> None:
+        """Where an incident was both watched and added, show only its fuller alert."""
+        if not alerts:
+            return
+        span = min(str(a.start) for a in alerts), max(str(a.end) for a in alerts)
+        others = self._select("watched = ? AND last_ts >= ? AND first_ts <= ?", not watched, *span)
+        live, added = (alerts, others) if watched else (others, alerts)
+        pairs = [(a.id, True, b.id) for a, b in _within(live, added) if b.flows >= a.flows]
+        pairs += [(a.id, False, b.id) for a, b in _within(added, live) if b.flows > a.flows]
+        with self._db.writing() as connection:
+            connection.executemany(
+                "UPDATE alerts SET twin = (SELECT number FROM alerts WHERE id = ?3 "
+                "AND watched != ?2) WHERE id = ?1 AND watched = ?2",
+                pairs,
+            )
+            connection.execute(  # the one that has just grown is shown, and no longer the other
+                "UPDATE alerts AS a SET twin = NULL WHERE twin IS NOT NULL "
+                "AND flows > (SELECT flows FROM alerts WHERE number = a.twin)"
+            )
+
+    def _number(self, alert_id: str) -> int | None:
+        return self._db.value(
+            "SELECT iif(state = 'twin', twin, number) FROM inbox WHERE id = ? "
+            "ORDER BY state = 'twin', action IS NOT NULL",
+            alert_id,
+        )
+
+    def _select(self, where: str, *values: Any) -> list[InboxAlert]:
+        rows = self._db.rows(
+            f"SELECT content, state, watched, model, action, rule FROM inbox WHERE {where}", *values
+        )
+        try:
+            return [_entry(json.loads(row["content"]), row) for row in rows]
+        except (ValueError, TypeError, KeyError):
+            raise Damaged.of(self._db.folder, self._db.path, "an alert is damaged") from None
+
+
+def _entry(content: dict[str, Any], row: Any) -> InboxAlert:
+    standing = {name: row[name] for name in ("state", "model", "action", "rule")}
+    ongoing = content["ongoing"] and not row["action"]  # what follows a verdict is a new alert
+    return InboxAlert(**content | standing | {"watched": bool(row["watched"]), "ongoing": ongoing})
+
+
+def _within(inner: Sequence[Alert], outer: Sequence[Alert]) -> Iterable[tuple[Alert, Alert]]:
+    """The pairs in which the second alert spans the first one's lead flow."""
+    by_source = defaultdict(list)
+    for alert in inner:
+        by_source[alert.lead["src_ip"]].append(alert)
+    for wide in outer:
+        for source in wide.extent.get("src_ip", by_source):
+            yield from ((a, wide) for a in by_source.get(source, ()) if wide.spans(a.lead))

@@ -1,0 +1,253 @@
+"""The workspace's SQLite file: its format, its transactions and its settings."""
+
+import json
+import logging
+import re
+import shlex
+import sqlite3
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from siftwatch.errors import SiftwatchError
+from siftwatch.files import DATABASE, JOURNAL
+from siftwatch.workspace.store import journal
+
+FORMAT = 2
+_PATIENCE = 120  # seconds to wait for another writer
+_READ_ONLY = "Even to read a workspace, you must be allowed to write to its folder and files."
+_ADVICE = {
+    sqlite3.SQLITE_BUSY: "Another program has been writing to it for minutes. Try again after it.",
+    sqlite3.SQLITE_FULL: "Make room on the disk, and try again.",
+    sqlite3.SQLITE_IOERR: "If the disk is full, make room and try again.",
+    sqlite3.SQLITE_CANTOPEN: _READ_ONLY,
+    sqlite3.SQLITE_READONLY: _READ_ONLY,
+}
+
+logger = logging.getLogger(__name__)
+
+
+class Unavailable(SiftwatchError):
+    """The disk, or what is on it, lets the workspace down."""
+
+
+class Damaged(Unavailable):
+    """Something that cannot be rebuilt is unreadable. The way out is the same for all of it."""
+
+    @classmethod
+    def of(cls, folder: Path, file: Path, cause: object) -> "Damaged":
+        return cls(
+            f"{file}: {cause}. Save the answers with `siftwatch labels export answers.csv -w "
+            f"{shlex.quote(str(folder))}`. Then add the logs to a new workspace, or restore a "
+            "backup, and `siftwatch labels import answers.csv` there."
+        )
+
+
+class Database:
+    """Safe to share between threads and processes. A committed write is on disk."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.path = folder, folder / DATABASE
+        self._local = threading.local()
+        weakref.finalize(self, _close, self._local)  # at exit, if not before
+
+    def create(self, settings: dict[str, Any]) -> bool:
+        """Set up a new file. False if it was set up already. The caller holds a lock."""
+        if self._format():
+            return False
+        self.path.touch(mode=0o600)
+        with self.writing():
+            self.lay_out()
+            self.store_settings(settings)
+        return True
+
+    def lay_out(self) -> None:
+        """Make the tables of the present format, inside the caller's transaction."""
+        with self.writing() as connection:
+            # Not `executescript`, which would commit.
+            schema = re.sub("--.*", "", files(__package__).joinpath("schema.sql").read_text())
+            for statement in schema.split(";"):
+                connection.execute(statement)
+            connection.execute(f"PRAGMA user_version = {FORMAT}")
+
+    def check_usable(self) -> int:
+        """Refuse a workspace that is missing, too new or behind its journal. Returns its format."""
+        if not (found := self._format()):
+            raise SiftwatchError(
+                f"{self.folder}: no workspace here. Make one with `siftwatch add LOGS`, "
+                "or name yours with -w."
+            )
+        if found > FORMAT:
+            raise SiftwatchError(
+                f"{self.folder}: this workspace has format {found}, and this siftwatch "
+                f"reads up to {FORMAT}. Upgrade siftwatch to open it."
+            )
+        # One that was copied without its write-ahead log, or from a backup, looks sound.
+        committed = journal.last_committed(self.folder)
+        if committed > (last := self.last_action):
+            cause = f"this database ends at action {last}, and {JOURNAL} goes on to {committed}"
+            raise Damaged.of(self.folder, self.path, cause)
+        return found
+
+    @property
+    def last_action(self) -> int:
+        return self.value("SELECT max(id) FROM actions") or 0
+
+    def has_features(self, version: int) -> bool:
+        """Whether all stored flows have their context in this version."""
+        return not self.value("SELECT 1 FROM parts WHERE features != ?", version)
+
+    @contextmanager
+    def lock(self, job: str) -> Iterator[None]:
+        """Lets one process at a time do a job. It is released if the process dies."""
+        from filelock import FileLock, Timeout
+
+        lock = FileLock(self.folder / f".{job}.lock", mode=0o600)
+        try:
+            held = lock.acquire(timeout=5)
+        except Timeout:
+            logger.info("Waiting for another siftwatch, which is busy with %s.", self.folder)
+            held = lock.acquire()
+        with held:
+            yield
+
+    def check_integrity(self) -> None:
+        if self.value("PRAGMA integrity_check(1)") != "ok":
+            raise Damaged.of(self.folder, self.path, "this database is damaged")
+
+    def rows(self, sql: str, *values: Any) -> list[sqlite3.Row]:
+        with self._explained():
+            return self._connection.execute(sql, values).fetchall()
+
+    def column(self, sql: str, *values: Any) -> list[Any]:
+        return [row[0] for row in self.rows(sql, *values)]
+
+    def value(self, sql: str, *values: Any) -> Any:
+        """The first column of the first row, or None."""
+        return next(iter(self.column(sql, *values)), None)
+
+    def insert(self, table: str, *values: Any) -> int:
+        """Add a row whose first column is its number, and return that."""
+        with self.writing() as connection:
+            marks = ",".join("?" * len(values))
+            cursor = connection.execute(f"INSERT INTO {table} VALUES (NULL, {marks})", values)
+        return cursor.lastrowid or 0
+
+    @contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        """All of the block's changes happen, or none. Nested blocks join the outermost."""
+        with self._transaction("BEGIN IMMEDIATE") as connection:
+            yield connection
+
+    def copy_to_journal(self, action: journal.Row, answers: Sequence[journal.Row]) -> None:
+        """For the one action of the open transaction. Its commit is noted there too."""
+        journal.append(self.folder, action, answers)
+        self._local.unconfirmed = action[0]
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """The block sees one moment's state, whatever others write meanwhile."""
+        with self._transaction("BEGIN"):
+            yield
+
+    def setting(self, name: str, default: Any = None) -> Any:
+        with self._explained():
+            text = self.value("SELECT value FROM settings WHERE name = ?", name)
+            return default if text is None else json.loads(text)
+
+    def store_settings(self, settings: dict[str, Any]) -> None:
+        with self.writing() as connection:
+            encoded = [(name, json.dumps(value)) for name, value in settings.items()]
+            connection.executemany("REPLACE INTO settings VALUES (?, ?)", encoded)
+
+    def derived(self, name: str) -> bytes | None:
+        return self.value("SELECT content FROM derived WHERE name = ?", name)
+
+    def store_derived(self, name: str, content: bytes) -> None:
+        with self.writing() as connection:
+            connection.execute("REPLACE INTO derived VALUES (?, ?)", (name, content))
+
+    def forget_derived(self) -> None:
+        self.rows("DELETE FROM derived")
+
+    def close(self) -> None:
+        """Close this thread's connection. It reopens on next use."""
+        _close(self._local)
+
+    def _format(self) -> int:
+        """0 where there is no workspace. One that has lost its database must not pass for none."""
+        # SQLite would delete the write-ahead log of an empty file.
+        filled = self.path.is_file() and self.path.stat().st_size
+        found = self.value("PRAGMA user_version") if filled else 0
+        if not found and (self.folder / JOURNAL).exists():
+            raise Damaged.of(self.folder, self.path, "this database is missing or empty")
+        return found
+
+    @property
+    def _connection(self) -> sqlite3.Connection:
+        if not hasattr(self._local, "connection"):
+            connection = sqlite3.connect(
+                f"{self.path.absolute().as_uri()}?mode=rw",
+                timeout=_PATIENCE,
+                isolation_level=None,
+                uri=True,
+            )
+            connection.row_factory = sqlite3.Row
+            connection.execute("PRAGMA journal_mode = WAL")
+            connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("PRAGMA fullfsync = ON")  # on macOS, fsync stops at the disk's cache
+            connection.execute("PRAGMA journal_size_limit = 16000000")
+            connection.execute("PRAGMA foreign_keys = ON")
+            self._local.connection = connection
+        return self._local.connection
+
+    @contextmanager
+    def _transaction(self, begin: str) -> Iterator[sqlite3.Connection]:
+        with self._explained():
+            connection = self._connection
+            if connection.in_transaction:
+                yield connection
+                return
+            connection.execute(begin)
+            self._local.unconfirmed = None
+            with connection:
+                yield connection
+            if self._local.unconfirmed:
+                journal.confirm(self.folder, self._local.unconfirmed)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeEncodeError as error:
+            raise SiftwatchError(f"{error.object!a} is not valid UTF-8 text.") from None
+        except sqlite3.ProgrammingError:
+            raise
+        except (sqlite3.DatabaseError, UnicodeDecodeError, json.JSONDecodeError) as error:
+            if advice := _ADVICE.get(getattr(error, "sqlite_errorcode", 0) & 0xFF):
+                raise Unavailable(f"{self.path}: {error}. {advice}") from error
+            raise Damaged.of(self.folder, self.path, error) from error
+
+
+def _close(local: threading.local) -> None:
+    """First fold the write-ahead log into the file, for people take the file to be all of it."""
+    if connection := vars(local).pop("connection", None):
+        with suppress(sqlite3.Error):  # then the log stays, and nothing is lost
+            connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        connection.close()
+
+
+def iso(moment: datetime | None) -> str | None:
+    """A time as it is stored: fixed width, so that text order is time order."""
+    if moment is None:
+        return None
+    return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+def now() -> str:
+    return str(iso(datetime.now(UTC)))

@@ -1,0 +1,157 @@
+"""The log of actions as an analyst reads it: who said what, when, and whether it still stands."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from siftwatch.errors import SiftwatchError
+from siftwatch.workspace.store.answers import SIGNED, Answer, AnswerLog
+from siftwatch.workspace.store.database import Database
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The answer in force on one flow."""
+
+    label: str
+    who: str
+    at: str
+    kind: str
+    note: str | None
+    action: int
+
+
+@dataclass(frozen=True)
+class HistoryEntry:
+    """One action that gave answers or renamed a family."""
+
+    action: int
+    kind: str
+    who: str
+    at: str
+    note: str | None
+    detail: dict[str, Any]
+    undone: bool
+    flows: int  # that it answered or skipped
+    standing: int  # of those, how many have had no later answer
+    labels: list[str]  # under their present names while they stand; none for a skip
+    row: int | None  # its first flow
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    flows: int
+    found_after: int  # answering actions, the one that found it included
+    who: str
+    at: str
+
+
+class History:
+    def __init__(self, database: Database) -> None:
+        self._db, self._log = database, AnswerLog(database)
+
+    def entries(
+        self, limit: int = 50, before: int | None = None, label: str = "", who: str = ""
+    ) -> list[HistoryEntry]:
+        """Newest first. With a `label`, only actions that some flow still has it from."""
+        with self._db.reading():
+            actions = self._db.rows(
+                "SELECT *, EXISTS (SELECT 1 FROM actions u WHERE u.undoes = a.id) AS undone "
+                "FROM actions a WHERE (?1 IS NULL OR id < ?1) AND ?3 IN ('', who) "
+                "AND (kind = 'rename' OR EXISTS (SELECT 1 FROM answers WHERE action = a.id)) "
+                "AND (?2 = '' OR id IN (SELECT action FROM verdicts WHERE label = ?2)) "
+                "ORDER BY id DESC LIMIT ?4",
+                *(before, label, who, limit),
+            )
+            return [self._entry(action) for action in actions]
+
+    def verdicts(self, rows: Sequence[int]) -> dict[int, Verdict]:
+        """The answers in force on those of these flows that have one."""
+        found = self._db.rows(
+            f"SELECT row, v.label, {SIGNED}, action FROM verdicts v JOIN answers USING (row, action) "
+            "JOIN actions ON id = action WHERE row IN (SELECT value FROM json_each(?))",
+            json.dumps(list(rows)),
+        )
+        return {row: Verdict(*rest) for row, *rest in found}
+
+    def last_answered(self, rows: Sequence[int]) -> dict[int, int]:
+        """The latest standing action that answered or skipped each of these flows."""
+        found = self._db.rows(
+            "SELECT row, max(action) FROM answers CROSS JOIN standing_actions ON id = action "
+            "WHERE row IN (SELECT value FROM json_each(?)) GROUP BY row",
+            json.dumps(list(rows)),
+        )
+        return dict(map(tuple, found))
+
+    def families(self) -> list[Family]:
+        """In the order that they were found, which a new one does not disturb."""
+        found: dict[str, Family] = {}
+        with self._db.reading():
+            counts = self._log.families()
+            actions = self._db.rows(
+                "SELECT id, kind, who, at, (SELECT label FROM verdicts WHERE action = id) AS label "
+                "FROM actions WHERE label IS NOT NULL ORDER BY id"
+            )
+            for step, (action, kind, who, at, label) in enumerate(actions, 1):
+                for name in self._labels(action, kind, "verdicts") if kind == "import" else [label]:
+                    if name in counts and name not in found:
+                        found[name] = Family(name, counts[name], step, who, at)
+        return list(found.values())
+
+    def analysts(self) -> dict[str, int]:
+        """How many actions that still answer some flow each analyst has made, most first."""
+        found = self._db.rows(
+            "SELECT who, count(*) FROM actions a WHERE EXISTS "
+            "(SELECT 1 FROM verdicts WHERE action = a.id) GROUP BY who ORDER BY 2 DESC, 1"
+        )
+        return dict(map(tuple, found))
+
+    def change(
+        self,
+        action: int,
+        verdict: str,
+        family: str | None = None,
+        *,
+        note: str | None = None,
+        who: str | None = None,
+    ) -> int:
+        """Give another answer to the flows that still have theirs from this bulk action."""
+        label = self._log.required_label(verdict, family)
+        with self._db.writing():
+            flows = self._db.rows(
+                "SELECT row, uid, ts FROM actions JOIN verdicts ON action = id "
+                "JOIN answers USING (row, action) WHERE id = ? AND kind = 'bulk'",
+                action,
+            )
+            if not flows:
+                raise SiftwatchError(f"Action {action} is not a bulk answer that still stands.")
+            detail = json.loads(self._db.value("SELECT detail FROM actions WHERE id = ?", action))
+            answers = [Answer(row, uid, ts, label) for row, uid, ts in flows]
+            return self._log.record("bulk", answers, who, note=note, **detail)
+
+    def _entry(self, action: Any) -> HistoryEntry:
+        number = action["id"]
+        flows, row = self._db.rows(
+            "SELECT count(*), min(row) FROM answers INDEXED BY answers_by_action WHERE action = ?",
+            number,
+        )[0]
+        standing = self._db.value("SELECT count(*) FROM verdicts WHERE action = ?", number)
+        return HistoryEntry(
+            action=number,
+            **{name: action[name] for name in ("kind", "who", "at", "note")},
+            detail=json.loads(action["detail"]),
+            undone=bool(action["undone"]),
+            flows=flows,
+            standing=standing,
+            labels=self._labels(number, action["kind"], "verdicts" if standing else "answers"),
+            row=row,
+        )
+
+    def _labels(self, action: int, kind: str, table: str) -> list[str]:
+        # Only an import mixes labels; in any other action, one flow speaks for a million.
+        return self._db.column(
+            f"SELECT DISTINCT label FROM {table} WHERE action = ? AND label IS NOT NULL LIMIT ?",
+            *(action, -1 if kind == "import" else 1),
+        )

@@ -1,0 +1,234 @@
+-- Format 2. Times are ISO 8601 in UTC. A flow's `row` is a number that no other flow ever gets.
+-- A column called `rows`, `members` or `suspects` is a packed `RowSet`.
+
+CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+
+-- Every change, in order. Rows are only ever appended.
+CREATE TABLE actions (
+    id INTEGER PRIMARY KEY,
+    kind TEXT NOT NULL,
+    who TEXT NOT NULL,
+    at TEXT NOT NULL,
+    model INTEGER NOT NULL,          -- the version that the analyst was looking at
+    teaches INTEGER NOT NULL,        -- whether it makes a new version
+    note TEXT,
+    detail TEXT NOT NULL,            -- JSON, by kind
+    undoes INTEGER UNIQUE REFERENCES actions
+);
+CREATE INDEX teaching ON actions (teaches, id);
+
+CREATE VIEW standing_actions AS
+SELECT * FROM actions a WHERE NOT EXISTS (SELECT 1 FROM actions u WHERE u.undoes = a.id);
+
+-- One `add`, or one watched log.
+CREATE TABLE sources (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    sensor TEXT NOT NULL,
+    watched INTEGER NOT NULL,
+    action INTEGER NOT NULL,         -- its place among the actions
+    renewed INTEGER,                 -- the last action before it brought new traffic, if it has
+    flows INTEGER NOT NULL,
+    first_ts TEXT,
+    last_ts TEXT,
+    model INTEGER,                   -- the version in use when it was added
+    suspects BLOB                    -- its flows that this version suspects; null until judged
+);
+
+-- A flow is stored once, for as long as some file holds it.
+CREATE TABLE files (
+    id INTEGER PRIMARY KEY,
+    source INTEGER NOT NULL REFERENCES sources ON DELETE CASCADE,
+    path TEXT,
+    size INTEGER,                    -- with the next two, to know it again under any name
+    head TEXT,
+    ends TEXT,
+    rows BLOB NOT NULL
+);
+CREATE INDEX files_by_source ON files (source);
+CREATE INDEX files_by_path ON files (path);
+CREATE INDEX files_by_head ON files (head);
+
+-- The Parquet files under flows/. One that is not listed here is the debris of a failed write.
+CREATE TABLE parts (
+    file TEXT PRIMARY KEY,
+    sensor TEXT NOT NULL,
+    whole INTEGER NOT NULL,          -- it holds all of the sensor's added flows of its span
+    source INTEGER REFERENCES sources ON DELETE CASCADE,  -- the watch that it is a sample of
+    flows INTEGER NOT NULL,
+    first INTEGER NOT NULL,          -- microseconds since 1970; in a table, rows
+    last INTEGER NOT NULL,
+    features INTEGER NOT NULL,       -- the version of its context columns
+    days TEXT NOT NULL,              -- JSON: pairs of a day since 1970 and its flows
+    rows BLOB NOT NULL
+);
+
+-- Appended only, but `row`, `uid` and `ts` follow a flow that is stored anew.
+CREATE TABLE answers (
+    action INTEGER NOT NULL REFERENCES actions,
+    row INTEGER NOT NULL,
+    uid TEXT NOT NULL,
+    ts TEXT,
+    label TEXT,                      -- benign or a family; null is a skip
+    weight REAL NOT NULL,            -- in training; 0 keeps it out
+    chance REAL,                     -- of being drawn, in an audit
+    flagged INTEGER,                 -- the detector's verdict beforehand
+    origin TEXT,                     -- JSON: who, at, kind and note, if it came from an export
+    PRIMARY KEY (row, action)
+) WITHOUT ROWID;
+CREATE INDEX answers_by_action ON answers (action);
+CREATE INDEX skips ON answers (action) WHERE label IS NULL;
+
+-- Examined flows whose source was removed. Their answers count again if the flows come back.
+CREATE TABLE removed_flows (row INTEGER PRIMARY KEY);
+
+CREATE TABLE questions (
+    id INTEGER PRIMARY KEY,
+    row INTEGER NOT NULL UNIQUE,
+    uid TEXT NOT NULL,
+    ts TEXT,
+    flagged INTEGER NOT NULL,
+    model INTEGER NOT NULL,
+    asker TEXT NOT NULL,
+    at TEXT NOT NULL
+);
+
+CREATE TABLE audits (
+    id INTEGER PRIMARY KEY,
+    model INTEGER NOT NULL,          -- the version that it judges
+    at TEXT NOT NULL,
+    basis TEXT NOT NULL,             -- all that its strata depend on
+    strata TEXT NOT NULL,            -- JSON: the number of flows in each, the flagged first
+    taught TEXT                      -- JSON: attacks and benign flows that taught; flagged, and not
+);
+
+CREATE TABLE draws (
+    id INTEGER PRIMARY KEY,
+    audit INTEGER NOT NULL REFERENCES audits,
+    stratum INTEGER NOT NULL,
+    row INTEGER NOT NULL,
+    uid TEXT NOT NULL,
+    ts TEXT
+);
+CREATE INDEX draws_by_audit ON draws (audit, stratum);
+
+-- The flows that retention never deletes.
+CREATE VIEW examined AS SELECT row, uid, ts FROM answers
+UNION ALL SELECT row, uid, ts FROM questions UNION ALL SELECT row, uid, ts FROM draws;
+
+CREATE TABLE rules (
+    id INTEGER PRIMARY KEY,
+    reason TEXT NOT NULL,
+    address TEXT,
+    source TEXT,
+    target TEXT,
+    port INTEGER,
+    family TEXT,
+    expires TEXT,
+    action INTEGER NOT NULL REFERENCES actions,
+    removed INTEGER REFERENCES actions
+);
+
+CREATE VIEW active_rules AS SELECT * FROM rules
+WHERE removed IS NULL AND (expires IS NULL OR expires > strftime('%Y-%m-%dT%H:%M:%f', 'now'));
+
+CREATE TABLE alerts (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    id TEXT NOT NULL,
+    watched INTEGER NOT NULL,        -- raised by `watch`, or else found in the added flows
+    source INTEGER REFERENCES sources ON DELETE CASCADE,  -- the watch
+    model INTEGER NOT NULL,
+    family TEXT NOT NULL,
+    severity INTEGER NOT NULL,
+    strength REAL NOT NULL,          -- of an unfamiliar alert; 0 for an attack
+    first_ts TEXT,
+    last_ts TEXT,
+    flows INTEGER NOT NULL,
+    content TEXT NOT NULL,           -- JSON
+    members BLOB,
+    twin INTEGER REFERENCES alerts ON DELETE SET NULL,  -- the same incident, shown in its place
+    UNIQUE (id, watched)
+);
+CREATE INDEX alerts_by_time ON alerts (watched, last_ts);
+CREATE INDEX alerts_by_twin ON alerts (twin);
+
+-- A few of the flows of each alert that `watch` raised, as JSON, so that a verdict can teach.
+CREATE TABLE alert_flows (
+    alert INTEGER NOT NULL REFERENCES alerts ON DELETE CASCADE,
+    n INTEGER NOT NULL,              -- its place among the alert's flows
+    flow TEXT NOT NULL,
+    PRIMARY KEY (alert, n)
+);
+
+CREATE TABLE hidden (
+    alert INTEGER NOT NULL REFERENCES alerts ON DELETE CASCADE,
+    rule INTEGER NOT NULL REFERENCES rules,
+    PRIMARY KEY (alert, rule)
+) WITHOUT ROWID;
+CREATE INDEX hidden_by_rule ON hidden (rule);
+
+CREATE TABLE triages (
+    action INTEGER PRIMARY KEY REFERENCES actions,
+    alert INTEGER NOT NULL,
+    confirmed INTEGER NOT NULL
+);
+
+CREATE VIEW triaged AS SELECT alert, max(action) AS action, confirmed
+FROM triages JOIN standing_actions ON id = action GROUP BY alert;
+
+CREATE VIEW inbox AS SELECT *, CASE
+    WHEN confirmed THEN 'confirmed' WHEN NOT confirmed THEN 'dismissed'
+    WHEN twin IS NOT NULL THEN 'twin' WHEN rule IS NULL THEN 'open' ELSE 'suppressed' END AS state
+FROM (
+    SELECT a.*, action, confirmed, (
+        SELECT min(rule) FROM hidden h JOIN active_rules r ON r.id = rule WHERE h.alert = number
+    ) AS rule
+    FROM alerts a LEFT JOIN triaged t ON t.alert = number
+);
+
+-- Flows, those flagged as attacks and those held back, by minutes since 1970.
+CREATE TABLE activity (
+    source INTEGER NOT NULL,         -- a watch, or 0 for the added flows
+    minute INTEGER NOT NULL,
+    flows INTEGER NOT NULL,
+    flagged INTEGER NOT NULL,
+    held_back INTEGER NOT NULL,
+    PRIMARY KEY (source, minute)
+) WITHOUT ROWID;
+
+-- The last word from each `watch`.
+CREATE TABLE watches (
+    source INTEGER PRIMARY KEY REFERENCES sources ON DELETE CASCADE,
+    at TEXT NOT NULL,
+    running INTEGER NOT NULL,
+    flows INTEGER NOT NULL,
+    warnings TEXT NOT NULL,          -- JSON
+    gaps TEXT NOT NULL               -- JSON
+);
+
+-- The files under models/.
+CREATE TABLE models (
+    version INTEGER PRIMARY KEY,
+    at TEXT NOT NULL,
+    method TEXT NOT NULL,
+    answers INTEGER NOT NULL,
+    families TEXT NOT NULL           -- JSON
+);
+
+-- What follows can be rebuilt from the above and the flows.
+
+-- The latest answer on each flow, under its family's present name.
+CREATE TABLE latest_answers (
+    row INTEGER PRIMARY KEY,
+    action INTEGER NOT NULL,
+    label TEXT NOT NULL,
+    weight REAL NOT NULL,
+    removed INTEGER NOT NULL
+);
+CREATE INDEX verdicts_by_label ON latest_answers (removed, label);
+CREATE INDEX verdicts_by_action ON latest_answers (action, removed);
+CREATE INDEX lessons ON latest_answers (removed, action, row) WHERE weight > 0;
+
+-- The answers in force.
+CREATE VIEW verdicts AS SELECT row, action, label, weight FROM latest_answers WHERE removed = 0;
+
+CREATE TABLE derived (name TEXT PRIMARY KEY, content BLOB NOT NULL);

@@ -1,0 +1,101 @@
+"""The workspace's suppression rules, and which of the inbox's alerts each one hides."""
+
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+
+from siftwatch.alerts.alert import Alert
+from siftwatch.alerts.suppression import hidden_alerts
+from siftwatch.errors import SiftwatchError
+from siftwatch.labels import ATTACK, UNFAMILIAR
+from siftwatch.workspace.store.alerts import AlertStore
+from siftwatch.workspace.store.database import iso, now
+from siftwatch.workspace.store.rules import RuleStore, Suppression
+from siftwatch.workspace.typed import read_network, read_time
+
+MOST_RULES = 1000
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+class Suppressions(RuleStore):
+    """Rules hide alerts and teach nothing, so removing one brings back all that it hid."""
+
+    def add(
+        self,
+        reason: str,
+        *,
+        address: str | None = None,
+        source: str | None = None,
+        target: str | None = None,
+        port: int | None = None,
+        family: str | None = None,
+        expires: str | datetime | timedelta | None = None,
+        who: str | None = None,
+    ) -> Suppression:
+        """Hide the flows that meet every condition given.
+
+        `address` (either end), `source` and `target` are addresses or networks. `expires` is a
+        span such as `7d`, or a time, in UTC unless it has a zone.
+        """
+        if not reason.strip():
+            raise SiftwatchError("A rule needs a reason, for whoever finds it later.")
+        if not (address or source or target or family) and port is None:
+            raise SiftwatchError("A rule needs an address, a network, a port or a family.")
+        if port is not None and not 0 <= port <= 65535:
+            raise SiftwatchError(f"A port is from 0 to 65535, not {port}.")
+        networks = (str(read_network(text)) if text else None for text in (address, source, target))
+        conditions = (*networks, port, self._family(family))
+        until = _expiry(expires)
+        with self._db.writing():
+            if len(self.active()) >= MOST_RULES:
+                raise SiftwatchError(f"A workspace holds {MOST_RULES:,} rules at most.")
+            number = self._insert(reason.strip(), (*conditions, until), who)
+            stored = AlertStore(self._db).all()
+            for watched in (False, True):
+                self.apply([alert for alert in stored if alert.watched == watched], watched, number)
+            return self.get(number)
+
+    def remove(self, rule_id: int, who: str | None = None) -> None:
+        with self._db.writing():
+            self._remove(self.get(rule_id).rule.id, who)
+
+    def get(self, rule_id: int) -> Suppression:
+        for standing in self.rules():
+            if standing.rule.id == rule_id:
+                return standing
+        raise SiftwatchError(f"There is no rule {rule_id}. `siftwatch suppress` lists them.")
+
+    def apply(self, alerts: Sequence[Alert], watched: bool, only: int | None = None) -> None:
+        """Note which of these stored alerts the rules hide, or `only` one of the rules."""
+        rules = [rule for rule in self.active() if only in (None, rule.id)]
+        pairs = hidden_alerts(alerts, rules)
+        AlertStore(self._db).hide((alert.id, watched, rule.id) for alert, rule in pairs)
+
+    def _family(self, name: str | None) -> str | None:
+        """A misspelt family would hide nothing, and say nothing."""
+        if not name:
+            return None
+        raised = AlertStore(self._db).families()
+        known = {f.casefold(): f for f in (ATTACK, UNFAMILIAR, *raised, *self._log.families())}
+        if name.casefold() not in known:
+            raise SiftwatchError(
+                f"There is no family {name!r}. Choose from: {', '.join(sorted(known.values()))}."
+            )
+        return known[name.casefold()]
+
+
+def _expiry(given: str | datetime | timedelta | None) -> str | None:
+    if not given:
+        return None
+    span = isinstance(given, str) and re.fullmatch(r"([0-9]+) ?([smhdw])", given.strip().lower())
+    try:
+        when = timedelta(**{_UNITS[span[2]]: int(span[1])}) if span else given
+        moment = datetime.now(UTC) + when if isinstance(when, timedelta) else read_time(when)
+    except (ValueError, OverflowError):
+        raise SiftwatchError(
+            f"An expiry is a span such as 12h or 7d, or a date such as 2030-01-31, not {given!r}."
+        ) from None
+    expires = str(iso(moment))
+    if expires <= now():
+        raise SiftwatchError(f"The expiry {given} is in the past.")
+    return expires

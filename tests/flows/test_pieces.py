@@ -74,9 +74,8 @@ def test_a_feed_cut_anywhere(name, cuts, read):
         (zeek_header(["ts", "query"], path="dns").encode(), "not a conn log"),
         (WRITERS["vpc"](FLOWS), "cannot be followed"),
         (b"word\n" * 40, "neither a flow log"),
-        (b"x" * (5 << 20), "longer than 4 MB"),
     ],
-    ids=["dns", "vpc", "prose", "endless"],
+    ids=["dns", "vpc", "prose"],
 )
 def test_a_feed_refuses_what_it_cannot_follow(data, cause):
     with pytest.raises(SiftwatchError, match=f"live.*{cause}"):

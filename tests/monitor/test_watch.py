@@ -13,7 +13,7 @@ import pytest
 from traffic import make_flows, siftwatch
 
 from siftwatch import SiftwatchError, Workspace, read_flows
-from siftwatch.monitor import following
+from siftwatch.flows.io import following
 from siftwatch.monitor.batch import Judging, raise_alerts
 from siftwatch.monitor.checkpoint import Checkpoint
 from siftwatch.monitor.live import Watch

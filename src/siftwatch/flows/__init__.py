@@ -8,7 +8,9 @@ if TYPE_CHECKING:
     from siftwatch.flows.decoder import Feed
     from siftwatch.flows.formats.protocols import protocol_name
     from siftwatch.flows.io.files import InputFile, Paths
+    from siftwatch.flows.io.following import is_pipe
     from siftwatch.flows.labelling import read_label_file, read_labels, require_benign
+    from siftwatch.flows.live import LiveLog
     from siftwatch.flows.options import ReadOptions
     from siftwatch.flows.parse.columns import feature_columns, feature_values
     from siftwatch.flows.parse.spreadsheet import spreadsheet_safe
@@ -22,6 +24,7 @@ __all__ = [
     "FLOW_SCHEMA",
     "Feed",
     "InputFile",
+    "LiveLog",
     "Part",
     "Paths",
     "ReadOptions",
@@ -31,6 +34,7 @@ __all__ = [
     "feature_values",
     "is_flow",
     "is_flows",
+    "is_pipe",
     "partitions",
     "protocol_name",
     "read_flows",
@@ -47,6 +51,8 @@ __getattr__ = exports(
         "formats.protocols": ["protocol_name"],
         "io.files": ["InputFile", "Paths"],
         "labelling": ["read_label_file", "read_labels", "require_benign"],
+        "io.following": ["is_pipe"],
+        "live": ["LiveLog"],
         "options": ["ReadOptions"],
         "parse.columns": ["feature_columns", "feature_values"],
         "parse.spreadsheet": ["spreadsheet_safe"],

@@ -14,7 +14,7 @@ from siftwatch.flows.io.files import WrongKind
 from siftwatch.flows.normalise.sensors import SensorRows
 from siftwatch.flows.options import ReadOptions
 from siftwatch.flows.parse.layout import Layout
-from siftwatch.flows.parse.lines import LONGEST_LINE, in_portions, too_long
+from siftwatch.flows.parse.lines import LONGEST_LINE, LineBuffer, in_portions
 from siftwatch.flows.parse.text import TextRecords
 from siftwatch.flows.schema import FLOW_SCHEMA
 from siftwatch.flows.summary import Ledger, ReadSummary
@@ -59,8 +59,7 @@ class Decoder:
 
     def decode_all(self, blocks: Iterator[bytes]) -> Iterator[pl.DataFrame]:
         """The flows in all the remaining blocks. Reading, parsing and converting overlap."""
-        portions = (portion for block in blocks for portion in in_portions(block))
-        with _ahead(portions) as read, _ahead(map(self.records.parse, read)) as parsed:
+        with _ahead(blocks) as read, _ahead(map(self.records.parse, read)) as parsed:
             for ready in parsed:
                 yield from self._flows(ready)
         yield from self.finish()
@@ -93,6 +92,11 @@ def _ahead(items: Iterator[Item]) -> Iterator[Iterator[Item]]:
         yield in_turn(thread)
 
 
+def stacked(frames: list[pl.DataFrame]) -> pl.DataFrame:
+    """Flows in one frame, whichever extra columns each has."""
+    return pl.concat([*filter(len, frames)] or [FLOW_SCHEMA.to_frame()], how="diagonal_relaxed")
+
+
 # A log may open with comments, a title or the tail of a line. After this many, it is refused.
 _OPENING_LINES = 30
 
@@ -109,57 +113,83 @@ class Feed:
         name: str,
         options: ReadOptions = ReadOptions(),  # noqa: B008
         state: dict[str, Any] | None = None,
+        summary: ReadSummary | None = None,
     ) -> None:
         candidates(options.input_format)
-        self.name, self.options = name, options
-        self.summary = ReadSummary(files=1)
+        self.name, self.options, self.summary = name, options, summary or ReadSummary()
+        self.summary.files += 1
         self._decoder: Decoder | None = None
-        self._held = state["held"].encode("latin-1") if state else b""
+        self._opening = b""  # Whole lines that do not yet show the format.
+        self._buffer = LineBuffer(state["held"].encode("latin-1") if state else b"")
+        self._overlong = bool(state and state["overlong"])
         if state and "layout" in state:
             self._start(Layout(**state["layout"]), state["line"], state["memory"])
 
     @property
     def state(self) -> dict[str, Any]:
         """JSON from which a new feed goes on after the last byte pushed. It omits the summary."""
-        state: dict[str, Any] = {"held": self._held.decode("latin-1")}
+        state: dict[str, Any] = {"held": self._held.decode("latin-1"), "overlong": self._overlong}
         if decoder := self._decoder:
-            state |= {"layout": asdict(decoder.records.layout), "line": decoder.records.line}
             assert isinstance(decoder.rows, SensorRows)
+            state |= {"layout": asdict(decoder.records.layout), "line": decoder.records.line}
             state |= {"memory": decoder.rows.memory}
-            state["held"] = (decoder.records.unfinished + self._held).decode("latin-1")
         return state
 
     def push(self, data: bytes) -> pl.DataFrame:
         """The flows in the lines that `data` completes."""
-        data = self._held + data
-        cut = data.rfind(b"\n") + 1
-        if self._decoder is None and cut:
-            self._recognise(without_mark(data[:cut]))
-            if self._decoder:
-                data = without_mark(data)
-                cut = data.rfind(b"\n") + 1
-        decoder = self._decoder
-        self._held = data[cut:] if decoder else data
-        if len(self._held) > LONGEST_LINE:
-            raise too_long(self.name, decoder.records.line if decoder else 1)
-        frames = list(decoder.decode(data[:cut])) if decoder and cut else []
-        flows = pl.concat(frames, how="diagonal") if frames else FLOW_SCHEMA.to_frame()
-        self.summary.count(flows)
-        return flows
+        frames: list[pl.DataFrame] = []
+        # No line within so short a step can be too long, save the first.
+        for start in range(0, len(data), LONGEST_LINE):
+            lines = self._whole_lines(data[start : start + LONGEST_LINE])
+            if lines and self._decoder is None:
+                self._opening = lines = without_mark(self._opening + lines)
+                self._recognise(lines)
+            if lines and self._decoder:
+                frames += self._decoder.decode(lines)
+        return self._counted(frames)
 
     def close(self) -> pl.DataFrame:
         """At the end of the input: the flow on a last line without an end, if there is one."""
-        held, self._held = self._held, b""
-        if self._decoder is None and held.strip():
-            held = without_mark(held)
+        if self._decoder is None and (held := without_mark(self._held)).strip():
+            self._buffer = LineBuffer(held)
             self._start(recognise_text(held, self.name, self.options))
-        flows = FLOW_SCHEMA.to_frame()
-        if decoder := self._decoder:
-            cut = held.rfind(b"\n") + 1
-            frames = [*decoder.decode(held[:cut]), *decoder.decode(held[cut:]), *decoder.finish()]
-            flows = pl.concat([flows, *frames], how="diagonal")
-        self.summary.count(flows)
+        if not (decoder := self._decoder):
+            return stacked([])
+        frames = [flows for lines in self._buffer.drain() for flows in decoder.decode(lines)]
+        return self._counted([*frames, *decoder.finish()])
+
+    def is_ended_by(self, opening: bytes) -> bool:
+        """Whether a file that opens so is a new log.
+
+        A sensor that was not told of a truncation goes on with no header, perhaps in mid-line.
+        """
+        begun = self._decoder or self._buffer.rest
+        return bool(begun) and opening.startswith((b"#", b'{"')) and self._held[-1:] != b":"
+
+    def refuse_strangers(self) -> None:
+        """Refuse a short text that is no log. A log that has just begun has `#` or `{`."""
+        if self._decoder is None and self._held.strip()[:1] not in (b"", b"#", b"{"):
+            Feed(self.name, self.options, self.state).close()
+
+    @property
+    def _held(self) -> bytes:
+        before = self._decoder.records.unfinished if self._decoder else self._opening
+        return before + self._buffer.rest
+
+    def _counted(self, frames: list[pl.DataFrame]) -> pl.DataFrame:
+        self.summary.count(flows := stacked(frames))
         return flows
+
+    def _whole_lines(self, data: bytes) -> bytes:
+        """Skips a line past the limit, which would otherwise stop every restart at that place."""
+        end = data.find(b"\n")
+        length = len(self._buffer.rest) + (len(data) if end < 0 else end)
+        if length >= LONGEST_LINE and not self._overlong:
+            self.summary.skip("a line of endless length", 1, self.name)
+            self._buffer.rest, self._overlong = b"", True
+        if self._overlong:
+            data, self._overlong = (b"", True) if end < 0 else (data[end:], False)
+        return self._buffer.push(data)
 
     def _recognise(self, head: bytes) -> None:
         sure = head.count(b"\n") >= _OPENING_LINES or b"#fields" in head

@@ -22,7 +22,7 @@ from siftwatch.flows.options import ReadOptions
 from siftwatch.flows.parse import meter, packets
 from siftwatch.flows.parse.kinds import SAMPLE_ROWS, column_kinds
 from siftwatch.flows.parse.layout import Layout
-from siftwatch.flows.parse.lines import LONGEST_LINE, blocks, in_portions
+from siftwatch.flows.parse.lines import LONGEST_LINE, blocks
 from siftwatch.flows.parse.parquet import ParquetFile
 from siftwatch.flows.parse.text import TextRecords
 from siftwatch.flows.summary import Ledger, ReadSummary
@@ -56,8 +56,7 @@ class TextFile:
         text = dict.fromkeys(columns, pl.String)
         records = TextRecords(self.layout, lambda _: text, self._stream.file.name)
         for block in blocks(self._head, self._read):
-            for portion in in_portions(block):
-                yield from (rows for _, rows in records.parse(portion)[0])
+            yield from (rows for _, rows in records.parse(block)[0])
 
 
 class ColumnFile:

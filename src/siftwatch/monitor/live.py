@@ -14,10 +14,9 @@ import polars as pl
 
 from siftwatch.alerts.alert import Alert
 from siftwatch.alerts.screening import ScreenedIncidents
-from siftwatch.flows import ReadOptions, ReadSummary
+from siftwatch.flows import ReadOptions, ReadSummary, is_pipe
 from siftwatch.monitor.batch import Tally, judge_batch
 from siftwatch.monitor.checkpoint import Checkpoint
-from siftwatch.monitor.following import is_pipe
 from siftwatch.monitor.health import Drift, Silence
 from siftwatch.monitor.stream import LiveLog
 from siftwatch.monitor.supply import Supply, WorkspaceSupply, require_sensor

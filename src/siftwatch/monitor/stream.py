@@ -3,16 +3,14 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from siftwatch.features.context import Context
+from siftwatch.flows import LiveLog as FollowedLog
 from siftwatch.flows import ReadOptions, ReadSummary
-from siftwatch.monitor.decoding import Decoding
-from siftwatch.monitor.following import FollowedFile, FollowedPipe, Piece, Place, is_pipe
 
 _BACKLOG = 1 << 20  # after a piece this large, the next is read while it is being judged
 
@@ -36,15 +34,13 @@ class LiveLog:
         state: dict[str, Any],
         trail: pl.DataFrame | None,
     ) -> None:
-        self._place, self._piped = Place(**state.get("place", {})), is_pipe(path)
-        self._source = FollowedPipe(path) if self._piped else FollowedFile(path, self._place)
-        self._decoding = Decoding(name, options, state.get("decoding"))
+        self._source = FollowedLog(path, options, state)
         self._context = Context(trail)
         self._reader = ThreadPoolExecutor(1)
 
     def opening(self) -> Reading:
         """How things stand before anything is read."""
-        return self._decode(Piece(b""))
+        return self._annotated(pl.DataFrame(), 0, False, False)
 
     def readings(self, stopped: Callable[[], bool], once: bool) -> Iterator[Reading]:
         """Several a second, empty ones too. With `once`, a file's present end is its end."""
@@ -53,8 +49,8 @@ class LiveLog:
             # Asked first, so that what was written before a signal still gets a reading.
             ending = stopped()
             reading = ahead.result() if ahead else self._read()
-            if once and not self._piped and not reading.size:
-                self._decoding.refuse_strangers()
+            if once and not self._source.piped and not reading.size:
+                self._source.refuse_strangers()
                 ending = True
             ending |= reading.last
             behind = reading.size >= _BACKLOG and not ending
@@ -68,19 +64,18 @@ class LiveLog:
         self._source.close()
 
     def _read(self) -> Reading:
-        return self._decode(self._source.read())
+        return self._annotated(*self._source.read())
 
-    def _decode(self, piece: Piece) -> Reading:
-        flows = self._decoding.flows(piece)
+    def _annotated(self, flows: pl.DataFrame, size: int, rotated: bool, last: bool) -> Reading:
         flows = self._context.annotate(flows)
         context = copy(self._context)  # later flows leave this copy's trail as it is
-        state = {"place": asdict(self._place), "decoding": self._decoding.state}
+        state = self._source.state
         return Reading(
             flows,
-            len(piece.data),
-            piece.first,
-            piece.last,
+            size,
+            rotated,
+            last,
             state,
             lambda: context.trail,
-            self._decoding.summary,
+            self._source.summary,
         )

@@ -1,7 +1,6 @@
 """Paths to the files behind them: folders walked in order, and archives opened."""
 
 import os
-import re
 import zipfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from siftwatch.errors import SiftwatchError
 from siftwatch.files import DATABASE
+from siftwatch.flows.io.rotations import age, is_numbered
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -61,16 +61,16 @@ def find_files(paths: Paths) -> list[InputFile]:
 def _by_rotation(paths: list[str | os.PathLike[str]]) -> list[str | os.PathLike[str]]:
     """As given, unless they are one folder's rotated logs, which a shell's * lists newest first."""
     named = [Path(path) for path in paths]
-    rotated = any(re.search(r"\.[a-z]+[-.][1-9]", path.name) for path in named)
+    rotated = any(is_numbered(path.name) for path in named)
     if rotated and len({path.parent for path in named}) == 1:
-        return sorted(paths, key=lambda path: _age(Path(path).name))
+        return sorted(paths, key=lambda path: age(Path(path).name))
     return paths
 
 
 def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
     """Links are followed, as Zeek's `current` is one, but nothing is read twice."""
     entries = [path for path in folder.iterdir() if not path.name.startswith(".")]
-    for path in sorted(entries, key=lambda path: _age(path.name)):
+    for path in sorted(entries, key=lambda path: age(path.name)):
         if (real := Path(os.path.realpath(path))) not in seen:
             seen.add(real)
             # A workspace holds copies of flows, which `add .` and `detect .` must not meet again.
@@ -78,15 +78,6 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
                 yield from _walk(path, seen)
             elif path.is_file():
                 yield path
-
-
-def _age(name: str) -> tuple[list[str], int]:
-    """Oldest first: dates and numbers ascend, but logrotate's `.2` comes before its `.1`."""
-    stem = re.sub(r"\.(gz|zst|bz2|xz)$", "", name)
-    rotated = re.fullmatch(r"(.*\.[a-z]+)\.([1-9]\d{0,2})", stem)
-    stem, turns = (rotated[1], int(rotated[2])) if rotated else (stem, 0)
-    stem = re.sub(r"(\.[a-z]+)([-.]\d.*)$", r"\2\1", stem)  # A dated eve.json is older.
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), stem).split("/"), -turns
 
 
 def _inside(path: Path, group: str | None) -> list[InputFile]:
@@ -108,7 +99,7 @@ def _inside(path: Path, group: str | None) -> list[InputFile]:
     group = group or (name if len(members) > 1 else None)
     return [
         InputFile(f"{name}/{member.filename}", path, member.compress_size, member.filename, group)
-        for member in sorted(members, key=lambda member: _age(member.filename))
+        for member in sorted(members, key=lambda member: age(member.filename))
     ]
 
 

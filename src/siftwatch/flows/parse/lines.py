@@ -14,21 +14,39 @@ _MOST_LINES = 250_000  # In one block, so that a file of tiny lines needs no mor
 _SLICE = 1 << 18  # Bytes compared at once; the masks then stay in the processor's cache.
 
 
+class LineBuffer:
+    """Takes bytes in pieces of any size, and gives whole lines."""
+
+    def __init__(self, rest: bytes = b"") -> None:
+        self.rest = rest
+
+    def push(self, data: bytes) -> bytes:
+        if not (cut := data.rfind(b"\n") + 1):
+            self.rest += data
+            return b""
+        lines, self.rest = b"".join((self.rest, memoryview(data)[:cut])), data[cut:]
+        return lines
+
+    def drain(self) -> list[bytes]:
+        """Any whole lines that it began with, then a last line without an end."""
+        rest, self.rest = self.rest, b""
+        cut = rest.rfind(b"\n") + 1
+        return list(filter(None, (rest[:cut], rest[cut:])))
+
+
 def blocks(head: bytes, read: Callable[[int], bytes]) -> Iterator[bytes]:
     """Blocks that end with a line end, then whatever follows the last one.
 
     An endless line comes out once it passes the limit, for `Lines` to refuse.
     """
-    rest = head
+    buffer = LineBuffer(head)
     while data := read(BLOCK_BYTES):
-        cut = data.rfind(b"\n") + 1
-        if cut:
-            yield b"".join((rest, memoryview(data)[:cut]))
-            rest = data[cut:]
-        elif len(rest := rest + data) > LONGEST_LINE:
+        if lines := buffer.push(data):
+            yield from in_portions(lines)
+        elif len(buffer.rest) > LONGEST_LINE:
             break
-    cut = rest.rfind(b"\n") + 1
-    yield from filter(None, (rest[:cut], rest[cut:]))
+    for rest in buffer.drain():
+        yield from in_portions(rest)
 
 
 def count_lines(data: bytes) -> int:

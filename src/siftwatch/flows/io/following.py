@@ -1,0 +1,377 @@
+"""The bytes of a growing log and its rotations, or of a pipe, each once and in order.
+
+Names and inodes get reused, so a file is known by its first bytes. That way the reading of one
+log goes on in whichever file holds it now: renamed, copied, moved or compressed.
+"""
+
+import hashlib
+import os
+import re
+import select
+import sys
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from siftwatch.errors import SiftwatchError
+from siftwatch.flows.io.files import InputFile
+from siftwatch.flows.io.rotations import Rotations, is_compressed
+from siftwatch.flows.io.streams import open_stream, reporting
+
+PIECE = 16 << 20
+POLL = 0.2  # seconds
+_MARK = 4096  # This many bytes tell one file from another: more than any sensor's header.
+_STEP = 1 << 18  # An archive is read by these, so that damage costs little of what precedes it.
+_DAY = 86_400 * 10**9
+_REMEMBERED = 1000
+
+
+class Piece(NamedTuple):
+    data: bytes
+    lane: str = "0"  # Files that follow one another share a lane; those read side by side do not.
+    first: bool = False  # of its file
+    last: bool = False  # Nothing will ever follow.
+
+
+@dataclass(eq=False)
+class Place:
+    """How far one log's content has been read."""
+
+    offset: int = 0
+    head: str = ""  # Its first bytes, and the last before `offset`, as Latin-1.
+    tail: str = ""
+    lane: str | None = None  # None once no file in sight holds it.
+
+
+class Follower:
+    """Follows a log through rotations, also those that happened while nothing was following.
+
+    `losses` gains the cause whenever some of the log is found to be beyond reach.
+    """
+
+    def __init__(self, rotations: Rotations, state: dict[str, Any] | None) -> None:
+        self._rotations = rotations
+        self._files: dict[tuple[int, int], _File] = {}  # By device and inode.
+        self.losses: list[str] = []
+        state = state or self._first_state()
+        self._places = [Place(**place) for place in state["places"]]
+        self._since: int = state["since"]  # Rotations written before this are done with...
+        self._finished: dict[str, int] = dict(state["finished"])  # ...as are these, by digest.
+        self._searched = False
+
+    @property
+    def state(self) -> dict[str, Any]:
+        places = [asdict(place) for place in self._places]
+        return {"places": places, "since": self._since, "finished": dict(self._finished)}
+
+    def read(self) -> Piece:
+        """The oldest of what has not been read. It does not wait."""
+        files = self._look()
+        for file in files:
+            if file.unread and (piece := self._read(file)):
+                return piece
+            self._finish(file, files)
+        self._forget(files)
+        return Piece(b"")
+
+    def wait(self) -> None:
+        time.sleep(POLL)
+
+    def close(self) -> None:
+        for file in self._files.values():
+            file.close()
+
+    def _first_state(self) -> dict[str, Any]:
+        """For a log never seen before, whose past rotations are not wanted."""
+        self._since = time.time_ns() - 10**9
+        with suppress(OSError):
+            self._since = min(self._since, self._rotations.log.stat().st_mtime_ns)
+        files = self._scan()
+        live = next((file.head for file in files if file.live), "")
+        past = [file for file in files if file.damage or not live.startswith(file.head)]
+        return {"places": [], "since": self._since, "finished": {f.digest: f.written for f in past}}
+
+    def _look(self) -> list["_File"]:
+        """The files in reading order, after giving up on content that none of them holds."""
+        files = self._scan()
+        places = [place for place in self._places if place.lane]
+        named = [file for file in files if file.listed]
+        if not self._searched or not all(any(f.holds(place) for f in named) for place in places):
+            self._searched = True
+            for path in self._rotations.search(self._is_being_read):
+                self._see(path)
+            files = self._scan()
+        for place in places:
+            if not any(file.holds(place) for file in files):
+                place.lane = None
+                self.losses.append("the file being read was truncated, deleted or moved away")
+
+        def turn(file: _File) -> tuple[bool, bool, int, int]:
+            begun = any(len(place.head) == _MARK and file.holds(place) for place in places)
+            return file.live, not begun, file.written, file.status.st_ctime_ns
+
+        return sorted(files, key=turn)
+
+    def _scan(self) -> list["_File"]:
+        listed = {self._see(path) for path in self._rotations.paths(self._since)}
+        for inode, file in list(self._files.items()):
+            file.listed = file in listed
+            if not file.refresh():
+                self._files.pop(inode).close()
+        files = list(self._files.values())
+        turns = {file: (file.live, file.written) for file in files}
+        newest = max((turns[file] for file in files if file.head), default=(False, 0))
+        for file in files:
+            # A sensor writes to the renamed file until it reopens the log.
+            file.ended = not file.live and (file.compressed or turns[file] < newest)
+        return files
+
+    def _see(self, path: Path) -> "_File | None":
+        try:
+            status = path.stat()
+        except FileNotFoundError:
+            return None
+        live, inode = path == self._rotations.log, (status.st_dev, status.st_ino)
+        file = self._files.get(inode)
+        if not live and status.st_ctime_ns < self._since and not file:
+            return None
+        if file is None or file.compressed != is_compressed(path.name):
+            file = self._files[inode] = _File(path, status)
+        file.path, file.live = path, live or (file.live and file.is_at(self._rotations.log))
+        return file
+
+    def _is_being_read(self, path: Path) -> bool:
+        with suppress(OSError):
+            if (status := path.stat()).st_ctime_ns >= self._since:
+                file = _File(path, status)
+                file.refresh()
+                file.close()
+                # Any sensor's log may begin with the same header, but not with the same record.
+                begun = (p for p in self._places if p.lane and re.search("(?m)^[^#]", p.head))
+                return any(map(file.holds, begun))
+        return False
+
+    def _read(self, file: "_File") -> Piece | None:
+        """The next piece of a file, if it has one that no other file has given."""
+        data = b""
+        for place in sorted(self._held_by(file), key=lambda place: -place.offset):
+            if (more := file.read_on(place)) is not None:
+                data = more
+                break
+        else:
+            if not self._is_new(file):
+                file.unread = False
+                return None
+            place = Place(file.start)
+            if data := file.read_on(place) or b"":
+                self._places.append(place)
+        if not data:
+            file.unread = False
+            return None
+        first = place.lane is None
+        taken = {each.lane for each in self._places}
+        place.lane = place.lane or next(lane for lane in map(str, count()) if lane not in taken)
+        place.offset += len(data)
+        place.head = file.head[: place.offset - file.start]
+        place.tail = (place.tail + data[-_MARK:].decode("latin-1"))[-_MARK:]
+        return Piece(data, place.lane, first)
+
+    def _is_new(self, file: "_File") -> bool:
+        short = len(file.head) < _MARK
+        if not file.head or (short and any(p.head.startswith(file.head) for p in self._places)):
+            return False  # Only a header so far, or a copy of the start of another.
+        return self._is_wanted(file)
+
+    def _is_wanted(self, file: "_File") -> bool:
+        return file.live or (file.written >= self._since and file.digest not in self._finished)
+
+    def _held_by(self, file: "_File") -> list[Place]:
+        """The start of a header is too little to know a file by, unless that is wanted anyway."""
+        known = [p for p in self._places if len(p.head) == _MARK or p.head == file.head]
+        return list(filter(file.holds, self._places if self._is_wanted(file) else known))
+
+    def _finish(self, file: "_File", files: list["_File"]) -> None:
+        """Be done with a file that will not grow, unless another holds its content and may."""
+        if not file.ended or file.done:
+            return
+        places = self._held_by(file)
+        if any(f.holds(place) and (f.unread or not f.ended) for f in files for place in places):
+            return
+        if file.damage:
+            twins = [f for f in files if f.head and f.head == file.head and not f.damage]
+            if self._is_wanted(file) and not twins:
+                if file.is_growing():
+                    return
+                self.losses.append(file.damage)
+        for place in places:
+            place.lane = None
+            if not file.damage:  # Otherwise a whole copy may yet turn up.
+                self._places.remove(place)
+        self._finished[file.digest], file.done = file.written, True
+        file.close()
+
+    def _forget(self, files: list["_File"]) -> None:
+        """With nothing left to read, look no further back than a day before the last rotation."""
+        newest = max((file.written for file in files if file.done), default=0)
+        self._since = max(self._since, min(newest, time.time_ns()) - _DAY)
+        old = [digest for digest, written in self._finished.items() if written < self._since]
+        for digest in old[:-_REMEMBERED]:
+            del self._finished[digest]
+        for place in [place for place in self._places if not place.lane][:-8]:
+            self._places.remove(place)
+        self._files = {
+            inode: file
+            for inode, file in self._files.items()
+            if not file.done or (file.listed and file.status.st_ctime_ns >= self._since)
+        }
+
+
+class _File:
+    """A file on disk, plain or compressed. While open it can be read even if it is deleted."""
+
+    def __init__(self, path: Path, status: os.stat_result) -> None:
+        self.path, self.status, self.compressed = path, status, is_compressed(path.name)
+        self.live = self.listed = self.ended = self.done = self.unread = False
+        self.start, self.head, self.damage = 0, "", ""
+        self._examined: tuple[int, int, int] | None = None
+        self._differs: list[Place] = []  # Begun alike, but another content.
+        self._stack = ExitStack()
+        self._handle: int | None = None
+        self._archive: Any = None
+        self._position, self._ahead = 0, b""
+
+    @property
+    def written(self) -> int:
+        return self.status.st_mtime_ns
+
+    @property
+    def digest(self) -> str:
+        known_by = self.head or f"{self.status.st_size} {self.written}"
+        return hashlib.sha256(known_by.encode("latin-1")).hexdigest()[:16]
+
+    def holds(self, place: Place) -> bool:
+        return bool(self.head) and self.head.startswith(place.head) and place not in self._differs
+
+    def is_at(self, path: Path) -> bool:
+        with suppress(OSError):
+            return os.path.samestat(self.status, path.stat())
+        return False
+
+    def is_growing(self) -> bool:
+        """An archive that is still being written looks like one that was cut short."""
+        time.sleep(POLL)
+        return not self.refresh() or self.unread
+
+    def refresh(self) -> bool:
+        """Take note of any change. False if the file is beyond reach."""
+        self.live &= self.listed
+        try:
+            status = self.path.stat() if self._handle is None else os.fstat(self._handle)
+        except OSError:
+            return False
+        if not os.path.samestat(status, self.status):
+            return False
+        self.status = status
+        if self._examined != (now := (status.st_size, status.st_mtime_ns, status.st_ctime_ns)):
+            self._examined, self._differs = now, []
+            self.unread, self.done, self.damage = True, False, ""
+            if self.compressed:
+                self.close()
+            self._find_head()
+            if not self.live and self.listed and status.st_nlink:
+                self.close()
+        return True
+
+    def read_on(self, place: Place) -> bytes | None:
+        """The bytes after a place, or None if this file does not hold those before it."""
+        tail = place.tail.encode("latin-1")
+        if self.compressed and self._position == place.offset:
+            tail = b""  # Going back in an archive means starting again.
+        data = self._read(place.offset - len(tail), len(tail) + PIECE)
+        if tail.startswith(data) or data.startswith(tail):
+            return data[len(tail) :]
+        self._differs.append(place)
+        return None
+
+    def close(self) -> None:
+        self._stack.close()
+        self._handle, self._archive, self._position, self._ahead = None, None, 0, b""
+
+    def _find_head(self) -> None:
+        # A sensor that was not told of a truncation writes on after a hole of zeros.
+        if self.start and self._read(self.start - 1, 1) != b"\0":
+            self.start = 0
+        while (head := self._read(self.start, _MARK)).startswith(b"\0"):
+            rest = head + self._read(self.start + len(head), _STEP)
+            self.start += len(rest) - len(rest.lstrip(b"\0"))
+        self.head = head.decode("latin-1")
+
+    def _read(self, offset: int, size: int) -> bytes:
+        try:
+            with reporting(str(self.path)):
+                if self._handle is None:
+                    self._handle = os.open(self.path, os.O_RDONLY)
+                    self._stack.callback(os.close, self._handle)
+                if not os.path.samestat(os.fstat(self._handle), self.status):
+                    self.close()  # Renamed since it was listed; the next look will find it.
+                    self._examined = None
+                    return b""
+                if self.compressed:
+                    return self._decompress(offset, size)
+                return os.pread(self._handle, size, offset)
+        except SiftwatchError as error:
+            if self.live and self.path.exists():
+                raise
+            self.damage = str(error).removesuffix(".")
+            return b""
+
+    def _decompress(self, offset: int, size: int) -> bytes:
+        if self._archive is None or offset < self._position:
+            file = InputFile(str(self.path), self.path, self.status.st_size)
+            self._archive = self._stack.enter_context(open_stream(file))
+            self._position, self._ahead = 0, self._archive.head
+        if self._ahead and not self._archive.compressed:
+            raise SiftwatchError(f"{self.path} is not gzip, zstd, bzip2, xz or zip.")
+        data = bytearray()
+        try:
+            while len(data) < size and (more := self._ahead or self._archive.read(_STEP)):
+                skipped = max(offset - self._position, 0)
+                used = more[: skipped + size - len(data)]
+                data += used[skipped:]
+                self._position, self._ahead = self._position + len(used), more[len(used) :]
+        except SiftwatchError as error:
+            self.damage = str(error).removesuffix(".")
+        return bytes(data)
+
+
+class Pipe:
+    """Standard input, or a named pipe. It has no place to come back to."""
+
+    def __init__(self, path: Path) -> None:
+        stdin = str(path) == "-"
+        self._handle = os.dup(sys.stdin.fileno()) if stdin else os.open(path, os.O_NONBLOCK)
+        self.state: dict[str, Any] = {}
+        self.losses: list[str] = []
+
+    def read(self) -> Piece:
+        """What arrives within a moment."""
+        data, until = bytearray(), time.monotonic() + POLL
+        while len(data) < PIECE and (left := until - time.monotonic()) > 0:
+            if select.select([self._handle], [], [], left)[0]:
+                if not (more := os.read(self._handle, 1 << 20)):
+                    return Piece(bytes(data), last=True)
+                data += more
+        return Piece(bytes(data))
+
+    def wait(self) -> None:
+        """`read` has waited already."""
+
+    def close(self) -> None:
+        os.close(self._handle)
+
+
+def is_pipe(path: Path) -> bool:
+    return str(path) == "-" or path.is_fifo() or path.is_char_device()

@@ -1,7 +1,11 @@
 """Real sensors' files against totals that other tools worked out."""
 
+import gzip
+import lzma
 import re
+import zipfile
 from datetime import UTC, datetime
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -153,14 +157,34 @@ def test_a_folder_of_rotated_logs(shared, read):
     assert flows["ts"][0] == datetime.fromtimestamp(1713484795.943239, UTC)
 
 
-def test_every_data_file_loads_whole(shared, read):
-    known = {"kddcup.data_10_percent.gz": 494_021, "corrected.gz": 311_029}
-    known |= {"UNSW_NB15_training-set.zip": 82_332, "first.conn.log.gz": 11_898}
-    for path in (shared / "data").glob("*/*"):
-        flows, summary = read(path)
-        assert not summary.skipped and len(flows) == known.pop(path.name, len(flows))
-        assert flows["uid"].n_unique() == len(flows)
-        assert is_flows(flows) == ("conn.log" in path.name or path.parent.name == "iot23")
-        if path.parent.name != "office-day":
-            assert read_labels(flows)[0].count()
-    assert not known
+def test_every_data_set_loads_whole(shared, read):
+    """Counted against the files' own lines, so that a row that is lost in silence shows."""
+    for folder in filter(Path.is_dir, (shared / "data").iterdir()):
+        logs = sorted(folder.rglob("conn.*log.gz"))
+        for path in sorted({log.parent for log in logs}) or folder.iterdir():
+            flows, summary = read(path)
+            lines = [
+                line for file in (path.glob("conn.*") if logs else [path]) for line in rows(file)
+            ]
+            header = not logs and not lines[0][:1].isdigit()
+            ended = flows.filter(~pl.col("unfinished")) if "unfinished" in flows.columns else flows
+            assert len(ended) == len(lines) - header and not summary.skipped, path
+            assert flows.select(pl.col("^(uid|ts)$")).n_unique() == len(flows), path
+            assert is_flows(flows) == (
+                bool(logs) or "conn.log" in path.name or folder.name == "iot23"
+            )
+            if not logs and folder.name != "office-day":
+                assert read_labels(flows)[0].count(), path
+
+
+def rows(path):
+    if path.suffix == ".parquet":
+        return [b"0"] * len(pl.read_parquet(path))
+    if path.suffix == ".zip":
+        with zipfile.ZipFile(path) as archive:
+            text = archive.read(archive.namelist()[0])
+    else:
+        text = {".gz": gzip.decompress, ".xz": lzma.decompress}.get(path.suffix, bytes)(
+            path.read_bytes()
+        )
+    return [line for line in text.splitlines() if line.strip() and not line.startswith(b"#")]

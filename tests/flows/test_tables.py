@@ -96,7 +96,7 @@ def test_what_is_left_out_of_the_features_and_why(read):
         "an address",
         "a label",
     ]
-    assert read_labels(table)[1] == read_labels(table, "verdict2")[1] == {"ok": "ok"}
+    assert read_labels(table)[1] == read_labels(table, "verdict2")[1] == {"ok": "benign"}
 
 
 @pytest.mark.parametrize("option", ["label", "ignore", "address"])
@@ -180,12 +180,13 @@ def test_what_labels_mean(columns, benign, expected):
     assert labels.to_list() == expected and set(mapping.values()) == set(expected)
 
 
-def test_an_export_is_read_with_its_times_and_without_its_notes(save):
+def test_an_export_is_read_with_its_times_and_notes(save):
     text = (
         "uid,ts,label,who,when,kind,note\nC1,2024-05-01T10:00:00.000001Z,scan,a,,question,benign\n"
     )
     labels, mapping = read_label_file(save(text))
-    assert labels.rows() == [("C1", datetime(2024, 5, 1, 10, 0, 0, 1, UTC), "scan")]
+    time = datetime(2024, 5, 1, 10, 0, 0, 1, UTC)
+    assert labels.rows() == [("C1", time, "scan", "a", None, "question", "benign")]
     assert mapping == {"scan": "scan"}
 
 
@@ -200,7 +201,7 @@ def test_a_labelled_table_gives_the_ids_that_adding_it_gives(read, save):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("uid,label\nC1,good\nC2,bad\n", "no label means benign.*--benign"),
+        ("uid,label\nC1,green\nC2,red\n", "no label means benign.*--benign"),
         ("uid,colour\nC1,red\n", "No column holds labels.*--label"),
         ("uid,label\nC1,\n", "no row has a label"),
         ("uid,label\nC1,benign\nC2\nC3,benign\n", "not 2 fields.*line 3"),
@@ -215,8 +216,11 @@ def test_a_doubtful_label_file_is_refused(text, cause, save):
 
 
 def test_the_benign_value_can_be_named(save):
-    path = save("uid,label\nC1,good\nC2,bad\n")
-    assert read_label_file(path, ReadOptions(benign="Good"))[1] == {"good": "benign", "bad": "bad"}
+    path = save("uid,label\nC1,green\nC2,red\n")
+    assert read_label_file(path, ReadOptions(benign="Green"))[1] == {
+        "green": "benign",
+        "red": "red",
+    }
 
 
 @given(st.lists(st.text("=+-@' \t\r\n\",;a1é", min_size=1, max_size=5), min_size=1, max_size=8))

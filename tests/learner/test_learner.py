@@ -114,7 +114,7 @@ def test_a_damaged_or_newer_model_is_refused():
 
 def test_the_advice_notices_an_unknown_word_for_benign():
     learner = Learner(two_clouds()[0])
-    learner.tell(learner.ask(30), ["ok"] * 30)
+    learner.tell(learner.ask(30), ["green"] * 30)
     assert "No answer is benign" in learner.advice().reason
 
 

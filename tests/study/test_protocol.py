@@ -169,7 +169,7 @@ def test_intervals_are_students():
 
 
 def test_labels_with_no_word_for_benign_are_refused():
-    frame = pl.DataFrame({"size": [1, 2], "label": ["ok", "scan"]})
+    frame = pl.DataFrame({"size": [1, 2], "label": ["green", "scan"]})
     with pytest.raises(SiftwatchError, match="no label means benign"):
         labelled(frame)
-    assert labelled(frame, benign="ok").attacks.tolist() == [False, True]
+    assert labelled(frame, benign="green").attacks.tolist() == [False, True]

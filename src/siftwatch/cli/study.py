@@ -130,11 +130,11 @@ def _read(paths: list[Path], options: ReadOptions, by_time: bool, source: str) -
             column = time_column(frame)
             say(f"Splitting by {column}." if column else "No column holds times: using file order.")
             frame = in_time_order(frame, options.timezone)
-        labels, mapping = read_labels(frame, benign=options.benign)
-        data = labelled(frame, labels)
+        _, mapping = read_labels(frame, benign=options.benign)
     say(mapping_line(mapping))
     require_benign(mapping, source, options.benign)
-    return data
+    with naming(paths):
+        return labelled(frame, benign=options.benign)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from siftwatch.alerts.alert import SEVERITIES, Alert, Flow
 from siftwatch.alerts.rules import Rule
 from siftwatch.cli.common import show, show_beside, show_json
-from siftwatch.labels import BENIGN
+from siftwatch.labels import ATTACK, BENIGN
 from siftwatch.wording import bracketed, counted, outcome, spell
 from siftwatch.workspace import Question, Status
 from siftwatch.workspace.auditing.estimates import Estimates
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from siftwatch.monitor.batch import Tally
 
 _TABLE_VALUES = 10
-_MOST_LABELS = 12
 
 
 def show_question(question: Question) -> None:
@@ -61,14 +60,15 @@ def _show_alert(alert: Alert, column: str, text: str) -> None:
 
 
 def mapping_line(mapping: Mapping[str, str | None]) -> str:
-    """What each label was taken to mean. Benign and no label matter most, so they come first."""
-    ordered = sorted(mapping.items(), key=lambda pair: pair[1] not in (BENIGN, None))
-    meanings = [
-        repr(word) if word == meaning != BENIGN else f"{word!r} → {meaning or 'no label'}"
-        for word, meaning in ordered
-    ]
-    more = [f"and {extra:,} more"] if (extra := len(meanings) - _MOST_LABELS) > 0 else []
-    return "Labels: " + ", ".join(meanings[:_MOST_LABELS] + more)
+    """What every label was taken to mean. None is left out, as any could be a misreading."""
+
+    def shown(word: str, meaning: str | None) -> str:
+        if meaning in (BENIGN, None, ATTACK):
+            return meaning or "no label"
+        return ATTACK if meaning == word else f"{ATTACK} ({meaning})"
+
+    ordered = sorted(mapping.items(), key=lambda pair: (pair[1] != BENIGN, pair[1] is not None))
+    return "Labels: " + ", ".join(f"{word!r} → {shown(word, meaning)}" for word, meaning in ordered)
 
 
 def advice_line(status: Status) -> str:

@@ -7,16 +7,23 @@ import polars as pl
 from siftwatch.errors import SiftwatchError, naming
 from siftwatch.flows.io.files import Paths
 from siftwatch.flows.options import ReadOptions
-from siftwatch.flows.parse.columns import CHOSEN, feature_columns, label_columns, plain_name
+from siftwatch.flows.parse.columns import (
+    CHOSEN,
+    EXPORT_TEXT,
+    feature_columns,
+    is_export,
+    label_columns,
+    plain_name,
+)
 from siftwatch.flows.parse.values import to_times
 from siftwatch.flows.reader import Reader
 from siftwatch.flows.schema import is_flows
-from siftwatch.labels import ATTACK, BENIGN, read_label
+from siftwatch.labels import ATTACK, BENIGN, is_minus_one, read_exported, read_family, read_label
 
 Meanings = dict[str, str | None]
 
 _UNNAMED_ATTACKS = (ATTACK, "malicious", "anomaly", "anomalous", "abnormal", "suspicious")
-_EXPORT_COLUMNS = {"who", "kind", "note"}
+_NOES = ("0", "false", "f", "no", "n")  # The attacks, once another value is said to mean benign.
 
 
 def read_labels(
@@ -33,10 +40,11 @@ def read_labels(
     )
     spellings = raw.unique().sort("verdict", "detail")
     mapping: Meanings = {}
-    labels = []
+    labels, words = [], set(map(_word, spellings["verdict"]))
+    exported = benign is None and is_export(frame.columns)
     for written, details in spellings.iter_rows():
-        meaning = _meaning(normalize("NFKC", written), benign)
-        family = read_label(normalize("NFKC", details))
+        meaning = read_exported(written) if exported else _meaning(written, benign, words)
+        family = read_family(normalize("NFKC", details))
         if meaning and meaning.casefold() in _UNNAMED_ATTACKS and family not in (None, BENIGN):
             written, meaning = f"{written} / {details}", family
         mapping[written] = meaning
@@ -48,7 +56,7 @@ def read_labels(
 
 def require_benign(mapping: Meanings, name: str, benign: str | None = None) -> None:
     """Refuse labels with no benign value: an unknown word for it would make every row an attack."""
-    if BENIGN not in mapping.values() and read_label(benign) != BENIGN:
+    if BENIGN not in mapping.values() and read_family(benign) != BENIGN:
         found = ", ".join(map(repr, list(mapping)[:8]))
         raise SiftwatchError(
             f"{name}: no label means benign among {found}. Say which does with --benign VALUE "
@@ -62,34 +70,40 @@ def read_label_file(
 ) -> tuple[pl.DataFrame, Meanings]:
     """The labelled rows of a file as `uid`, `ts` if it has times, and `label`; and the mapping.
 
-    An export also gives each answer's `weight` in training.
+    An export of answers also gives `weight`, and as exact text those that it has of `who`,
+    `when`, `kind`, `note` and `settings`.
     """
     reader, name = Reader(path, options), str(path)
-    frames, exported, bare = [], False, False
-    mapping: Meanings = {}
+    frames, bare = [], False
     for batch in reader:
         with naming(name):
-            labels, meanings = read_labels(batch, benign=options.benign)
-        exported = set(batch.columns) >= _EXPORT_COLUMNS
+            columns = ["uid", "ts", *_find(batch.columns, None)]
+        columns += [*EXPORT_TEXT, "weight"] if is_export(batch.columns) else []
         bare = not feature_columns(batch.schema)[0]
         if not is_flows(batch):
             _check_ids(batch, name)
-        rows = batch.select("uid", *(["ts"] if "ts" in batch.columns else []), label=labels)
-        if exported and batch.schema.get("weight") == pl.Float64:
-            rows = rows.with_columns(batch["weight"].fill_null(1).clip(0, 1))
         # Files that were joined end to end repeat their header.
-        rows = rows.filter(pl.col("label").is_not_null(), pl.col("uid") != "uid")
-        frames.append(rows if is_flows(batch) else _with_times(rows, options, name))
-        mapping |= meanings
+        batch = batch.filter(pl.col("uid") != "uid")
+        frames.append(batch.select(column for column in batch.columns if column in columns))
     if bare and reader.summary.derived_ids:
         raise SiftwatchError(f"{name} has no uid column to say which flow each label is for.")
-    if not any(map(len, frames)):
+    rows = pl.concat(frames, how="diagonal")
+    with naming(name):
+        labels, mapping = read_labels(rows, benign=options.benign)
+    if not labels.count():
         raise SiftwatchError(f"{name}: no row has a label.")
     if reader.summary.skipped and not reader.summary.earliest:
         raise SiftwatchError(f"Some labels cannot be read. {reader.summary.skipped_lines()[0]}")
-    if not exported:
+    if not is_export(rows.columns):
         require_benign(mapping, name, options.benign)
-    return pl.concat(frames, how="diagonal"), mapping
+    weight = pl.selectors.by_name("weight", require_all=False) & pl.selectors.float()
+    rows = rows.select(
+        pl.selectors.by_name("uid", "ts", require_all=False),
+        labels,
+        weight.fill_null(1).clip(0, 1),
+        pl.selectors.by_name(EXPORT_TEXT, require_all=False),
+    )
+    return _with_times(rows.drop_nulls("label"), options, name), mapping
 
 
 def _find(names: list[str], column: str | None) -> tuple[str, str | None]:
@@ -107,15 +121,20 @@ def _find(names: list[str], column: str | None) -> tuple[str, str | None]:
     return verdict, detail
 
 
-def _meaning(written: str, benign: str | None) -> str | None:
-    if benign is None:
-        return read_label(written)
-    if _word(written) == _word(benign):
+def _meaning(written: str, benign: str | None, words: set[str]) -> str | None:
+    """One of a column's `words`. What -1 and 0 mean depends on the others, and on `benign`."""
+    if benign is not None and _word(written) == _word(benign):
         return BENIGN
-    # Once 1 or true means benign, 0 and false are the attacks.
-    if _word(written) in ("0", "false") and read_label(benign) != BENIGN:
+    turned = read_family(benign) == ATTACK  # Outlier detectors say 1 for normal.
+    if is_minus_one(written):
+        if turned and "0" not in words:
+            return ATTACK
+        # scikit-learn marks unlabelled rows so, beside two classes.
+        if len(words - {"", "-1"}) > 1:
+            return None
+    if benign is not None and read_family(benign) != BENIGN and _word(written) in _NOES:
         return ATTACK
-    return read_label(written)
+    return read_label(normalize("NFKC", written))
 
 
 def _word(label: str) -> str:

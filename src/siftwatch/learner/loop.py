@@ -108,8 +108,6 @@ class Learner:
         ):
             if (meaning := read_label(label)) is None:
                 raise SiftwatchError(f"{label!r} (row {row}) is neither benign nor a family.")
-            if meaning in ("-1", "-1.0"):  # beside it, 1 would mean normal
-                raise SiftwatchError(f"Row {row} has the label -1. Use 0 for benign, 1 for attack.")
             answers.append((meaning, weight))
         self.retract(numbers)
         self._told.update(zip(numbers, answers, strict=True))

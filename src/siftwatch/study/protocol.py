@@ -98,14 +98,14 @@ def labelled(
     whichever side of a split it lands on.
     """
     if isinstance(label, pl.Series):
-        labels = label
+        labels, mapping = read_labels(label.to_frame("label"), benign=benign)
     else:
         labels, mapping = read_labels(frame, label, benign)
-        require_benign(mapping, "These rows", benign)
+    require_benign(mapping, "These rows", benign)
     if is_flows(frame):
         flows = with_context(frame).select(*FLOW_SCHEMA, *CONTEXT)
     else:
-        named = plain_name(label) if isinstance(label, str) else None
+        named = plain_name(label.name if isinstance(label, pl.Series) else label or "")
         features = feature_columns(frame.schema)[0]
         flows = pl.DataFrame([frame[name] for name in features if plain_name(name) != named])
     if not flows.width:

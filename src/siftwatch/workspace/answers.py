@@ -10,7 +10,7 @@ from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
 from siftwatch.errors import SiftwatchError
-from siftwatch.labels import ATTACK, BENIGN, UNFAMILIAR, read_label
+from siftwatch.labels import ATTACK, BENIGN, UNFAMILIAR, read_family
 from siftwatch.learner.advice import Outcome
 from siftwatch.wording import counted
 from siftwatch.workspace.storage import journal
@@ -190,7 +190,7 @@ class AnswerLog:
 
     def family(self, name: str, besides: str | None = None) -> str:
         """A family's name, in the spelling already in use if there is one."""
-        family = read_label(name) or ATTACK
+        family = read_family(name) or ATTACK
         if family.casefold() in (BENIGN, UNFAMILIAR):
             raise SiftwatchError(f"{name!r} cannot name an attack family.")
         if len(family) > LONGEST_FAMILY or not family.isprintable():

@@ -14,7 +14,7 @@ from siftwatch.errors import SiftwatchError
 from siftwatch.files import JOURNAL, replacing, spare_others
 from siftwatch.flows import ReadOptions, read_label_file, spreadsheet_safe
 from siftwatch.flows.schema import ISO_TIME
-from siftwatch.labels import BENIGN
+from siftwatch.labels import BENIGN, Family
 from siftwatch.workspace.answers import Answer, AnswerLog
 from siftwatch.workspace.storage import journal
 from siftwatch.workspace.storage.database import Database, Unavailable
@@ -57,7 +57,8 @@ def import_labels(database: Database, path: str | PathLike[str], options: ReadOp
             "Add the logs that it describes first."
         )
     names = {
-        name: name if name == BENIGN else log.family(name) for name in matched["label"].unique()
+        name: name if name == BENIGN else log.family(Family(name))
+        for name in matched["label"].unique()
     }
     answers = answers_for(matched, pl.col("label").replace_strict(names))
     if "weight" in matched.columns:

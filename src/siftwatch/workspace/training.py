@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from siftwatch.features.baseline import Baseline
 from siftwatch.features.windows import COLUMNS as CONTEXT
 from siftwatch.flows import is_flow
+from siftwatch.labels import Family
 from siftwatch.learner.loop import Learner, Pick
 from siftwatch.workspace.answers import AnswerLog
 from siftwatch.workspace.storage import pool as pools
@@ -62,7 +63,7 @@ class Training:
             # A flow can be pruned in the instant between being chosen and being asked about.
             lessons = list(compress(lessons, np.isin(rows, candidates[ROW].to_numpy())))
             labels, shares = ([lesson[key] for lesson in lessons] for key in ("label", "weight"))
-            self.learner.tell(self.places(rows), labels, shares)
+            self.learner.tell(self.places(rows), map(Family, labels), shares)
             # If a write came in between the reads above, this is no version at all: go again.
             self.version = version if self._log.version == version else -1
 

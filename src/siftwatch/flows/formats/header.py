@@ -9,6 +9,7 @@ from itertools import islice
 
 from siftwatch.flows.formats import Format, sensor_of
 from siftwatch.flows.io.files import WrongKind
+from siftwatch.flows.parse.columns import is_export
 from siftwatch.flows.parse.layout import MOST_COLUMNS, Layout, column_names
 
 _SEPARATORS = ",\t;| "
@@ -36,6 +37,11 @@ def find_header(text: str, name: str, formats: list[Format]) -> Layout:
         if len(layout.names) > MOST_COLUMNS:
             raise WrongKind(name, f"it has more than {MOST_COLUMNS:,} columns.")
         body = [cells for before, _, cells in rows if before >= layout.header_lines]
+        if is_export(layout.names):  # What people wrote in notes says nothing of its numbers.
+            body = [
+                [c for n, c in zip(layout.names, row, strict=False) if n == "weight"]
+                for row in body
+            ]
         comma = separator != " " and _has_decimal_commas(body, separator, name)
         return replace(layout, separator=separator, decimal_comma=comma)
     rows = tables[ranked[0]]

@@ -33,7 +33,7 @@ def recognise_text(head: bytes, name: str, options: ReadOptions, whole: bool = T
         head = head[: head.rfind(b"\n") + 1] or head
     if not head.strip():
         raise WrongKind(name, "it is empty.")
-    if re.search(rb"^#fields\W", head, re.MULTILINE):
+    if re.search(rb"^#fields\W", head, re.MULTILINE) and not head.startswith(b"uid,"):
         return _zeek(head, name, options)
     if all(line.startswith(b"#") or not line.strip() for line in head.splitlines()):
         raise WrongKind(name, "it has only comment lines, and no flows.")

@@ -60,6 +60,7 @@ _ROLES = {
     NOTE: r"who|notes?|comments?",
 }
 CHOSEN = "_as_label"  # Ends the name of the column that the user called the label.
+EXPORT_TEXT = ("who", "when", "kind", "note", "settings")  # Beside an exported answer.
 # TON_IoT and Bot-IoT name the family in these; without a label beside them they are plain columns.
 _FAMILIES_BESIDE_A_LABEL = ("type", "category")
 
@@ -75,6 +76,11 @@ def role(name: str) -> str | None:
     """Why a column of this name is never a feature, or None if it may be one."""
     name = plain_name(name)
     return next((why for why, pattern in _ROLES.items() if re.fullmatch(pattern, name)), None)
+
+
+def is_export(names: Iterable[str]) -> bool:
+    """Whether these are the columns of siftwatch's own export of answers."""
+    return {"uid", "who", "kind", "note"} <= set(names)
 
 
 def label_columns(names: Iterable[str]) -> tuple[str | None, str | None]:

@@ -4,6 +4,7 @@ import re
 
 import polars as pl
 
+from siftwatch.flows.parse.columns import EXPORT_TEXT, is_export
 from siftwatch.flows.parse.values import IPV4, is_blank, to_numbers
 
 SAMPLE_ROWS = 2000
@@ -29,7 +30,7 @@ def column_kinds(sample: pl.DataFrame, decimal_comma: bool = False) -> dict[str,
         repeat = twin in kinds and _is_repeat(cells, sample[twin], sample.columns)
         if not (nameless or repeat or cells.dtype.is_nested() or cells.dtype == pl.Binary):
             kinds[cells.name] = kind_of(cells, decimal_comma)
-    return kinds
+    return kinds | {name: "text" for name in EXPORT_TEXT if name in kinds and is_export(kinds)}
 
 
 def _is_repeat(cells: pl.Series, twin: pl.Series, names: list[str]) -> bool:

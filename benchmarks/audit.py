@@ -13,9 +13,10 @@ from timing import data_folder, print_table
 
 from siftwatch import Learner, read_flows
 from siftwatch.flows import read_labels
-from siftwatch.monitor.batch import Judging, raise_alerts
-from siftwatch.workspace.auditing.estimates import Stratum, figures
-from siftwatch.workspace.auditing.strata import FLAGGED, draw, stratify
+from siftwatch.flows import Reader
+from siftwatch.monitor.batch import detect
+from siftwatch.workspace.estimates import Stratum, figures
+from siftwatch.workspace.audit import FLAGGED, draw, stratify
 
 AUDITS, ANSWERS = 500, 100
 DATASETS = ("nsl-kdd", "unsw-nb15", "cicids2017-improved")
@@ -76,7 +77,7 @@ def next_day():
         detector = taught_workspace(Path(folder) / "workspace", logs["008"], truth).detector
         for name in ("012", "ctu-sme-11"):
             alerts = []
-            raise_alerts(detector, Judging(detector, logs[name]), alerts.extend, scores)
+            detect(detector, Reader(logs[name]), name, alerts.extend, scores=scores)
             flagged, benign = pl.read_parquet(scores)["flagged"], labels[name] == "benign"
             sides = flagged.filter(~benign), flagged.filter(benign)
             yield name, len(alerts), *(f"{side.sum():,} of {len(side):,}" for side in sides)

@@ -12,7 +12,8 @@ from timing import data_folder, print_table
 
 from siftwatch import Learner, Workspace, read_flows
 from siftwatch.flows import read_labels
-from siftwatch.monitor.batch import Judging, raise_alerts
+from siftwatch.flows import Reader
+from siftwatch.monitor.batch import detect
 from siftwatch.study.protocol import labelled, review
 
 SEEDS = range(5)
@@ -36,7 +37,7 @@ def taught(folder, log, truth, budgets, seed):
 def in_alerts(folder, workspace, log):
     """Whether each flow of the log is in an alert, unfamiliar ones included."""
     scores, detector = folder / "scores.parquet", workspace.detector
-    raise_alerts(detector, Judging(detector, log), lambda alerts: None, scores)
+    detect(detector, Reader(log), log, lambda alerts: None, scores=scores)
     return pl.read_parquet(scores)["flagged"]
 
 

@@ -2,11 +2,13 @@
 
 import subprocess
 import sys
+from datetime import timedelta
 
 import numpy as np
 import polars as pl
 
 from siftwatch.flows import FLOW_SCHEMA
+from siftwatch.workspace.store.flows import FlowStore
 
 NOON = 1_772_452_800
 
@@ -40,6 +42,30 @@ def probes(seconds, prefix="p", **columns):
     return make_flows(seconds, prefix, **silent | {"src_packets": 1, "src_bytes": 60} | columns)
 
 
+def direct_counts(log, flow):
+    """What the context of one of a log's flows should say, counted in the plainest way."""
+    counts = {}
+    for span, seconds in (("1m", 60), ("1h", 3600)):
+        opening = flow["ts"] - timedelta(seconds=seconds)
+        window = log.filter(pl.col("ts").is_between(opening, flow["ts"], "right"))
+        # A port is a number and a transport; what is neither TCP nor UDP counts as one.
+        transport = pl.when(pl.col("proto").is_in(["tcp", "udp"])).then("proto")
+        window = window.with_columns(port=pl.format("{}/{}", "dst_port", transport.fill_null("")))
+        port = f"{flow['dst_port']}/{flow['proto'] * (flow['proto'] in ('tcp', 'udp'))}"
+        for end, other in (("src", "dst"), ("dst", "src")):
+            own = window.filter(pl.col(f"{end}_ip") == flow[f"{end}_ip"])
+            failed = (own["dst_packets"] == 0) | own["state"].eq_missing("REJ")
+            counts[f"{end}_flows_{span}"] = own.height
+            counts[f"{end}_peers_{span}"] = own[f"{other}_ip"].n_unique()
+            counts[f"{end}_ports_{span}"] = own["port"].n_unique()
+            counts[f"{end}_failed_{span}"] = failed.mean()
+        pair = window.filter(src_ip=flow["src_ip"], dst_ip=flow["dst_ip"])
+        counts[f"repeats_{span}"] = pair.filter(port=port).height
+    counts["pair_ports_1h"] = pair["port"].n_unique()
+    counts["port_peers_1h"] = window.filter(src_ip=flow["src_ip"], port=port)["dst_ip"].n_unique()
+    return counts
+
+
 def teach(workspace, truth, answers):
     """Answer questions from `truth`, a dict of attack uids to families. Returns the questions."""
     asked = []
@@ -49,6 +75,12 @@ def teach(workspace, truth, answers):
             workspace.answer(question.id, "attack" if family else "benign", family)
         asked += questions
     return asked
+
+
+def stored_flows(workspace):
+    """Those that were added, with their context, in time order."""
+    store = FlowStore(workspace.database)
+    return store.scan(store.added).collect().sort("ts", "uid")
 
 
 def siftwatch(*arguments, status=0, **options):

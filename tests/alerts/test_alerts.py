@@ -15,8 +15,7 @@ from traffic import make_flows, probes
 from siftwatch import Learner
 from siftwatch.alerts.flow_hash import community_id
 from siftwatch.alerts.formats import AlertWriter
-from siftwatch.alerts.incidents import Incidents
-from siftwatch.alerts.suspects import judge
+from siftwatch.alerts.pipeline import Pipeline, scored
 from siftwatch.features.context import with_context
 from siftwatch.learner.method import Model
 
@@ -44,11 +43,12 @@ def detector():
 
 def alerts_of(detector, *logs, cuts=()):
     flows = with_context(pl.concat(logs).sort("ts", maintain_order=True))
-    incidents, alerts = Incidents(), []
-    for start, stop in itertools.pairwise([0, *sorted(cuts), flows.height]):
-        alerts += incidents.update(judge(detector, flows[start:stop]), detector.baseline).closed
-        incidents = Incidents(json.loads(json.dumps(incidents.state)))
-    return alerts + incidents.finish()
+    pieces = (flows[a:b] for a, b in itertools.pairwise([0, *sorted(cuts), flows.height]) if a < b)
+    pipeline, alerts = Pipeline(), []
+    for batch in scored(detector, pieces, "log"):
+        alerts += pipeline.step(batch, []).closed
+        pipeline = Pipeline(json.loads(json.dumps(pipeline.incidents.state)))
+    return alerts + pipeline.finish().closed
 
 
 def hosts(network, count):

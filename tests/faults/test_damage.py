@@ -10,8 +10,8 @@ from faults.steps import run
 from traffic import siftwatch
 
 from siftwatch import SiftwatchError, Workspace
-from siftwatch.workspace.alerting.inbox import Inbox
-from siftwatch.workspace.auditing.audit import Audit
+from siftwatch.workspace.audit import Audit
+from siftwatch.workspace.inbox import Inbox
 
 
 def rewrite(path, change):
@@ -120,8 +120,8 @@ def test_one_wrong_bit_in_the_pool_has_it_rebuilt(small):
 
 def test_damaged_flows_from_a_watch_are_noticed(small, inputs):
     run("watch", inputs.live, "--once", "-w", small.path)
-    kept = small.database.value("SELECT flows FROM kept")
-    small.database.rows("UPDATE kept SET flows = ?", flip(kept, len(kept) // 2))
+    (sample,) = small.path.glob("flows/watch-*")
+    rewrite(sample, lambda content: flip(content, len(content) // 2))
     with pytest.raises(SiftwatchError, match="siftwatch labels export"):
         small.ask(1)
 
@@ -161,9 +161,9 @@ def test_a_checkpoint_with_an_unknown_compression_names_the_way_out(small, input
 def test_a_newer_format_is_left_untouched(command, small, inputs):
     small.database.close()
     with closing(sqlite3.connect(small.database.path)) as connection:
-        connection.execute("PRAGMA user_version = 2")
+        connection.execute("PRAGMA user_version = 3")
     before = {path: path.read_bytes() for path in small.path.rglob("*.*")}
-    with pytest.raises(SiftwatchError, match=r"format 2.*Upgrade"):
+    with pytest.raises(SiftwatchError, match=r"format 3.*Upgrade"):
         run(*(word.format(inputs.live) for word in command.split()), "-w", small.path)
     assert {path: path.read_bytes() for path in before} == before
 

@@ -20,11 +20,11 @@ from flows.writers import TABLES, WRITERS, traffic
 from siftwatch import SiftwatchError, Workspace, read_flows
 from siftwatch.features.addresses import IPV4, Addresses
 from siftwatch.features.context import with_context
-from siftwatch.monitor.batch import judge_batch, raise_alerts
-from siftwatch.workspace.alerting.export import export_model, load_exported
-from siftwatch.workspace.alerting.inbox import Inbox
-from siftwatch.workspace.alerting.suppressions import Suppressions
-from siftwatch.workspace.lookup.search import Filter, find
+from siftwatch.monitor.batch import detect
+from siftwatch.workspace.export import export_model, load_exported
+from siftwatch.workspace.inbox import Inbox
+from siftwatch.workspace.search import Filter, find
+from siftwatch.workspace.suppressions import Suppressions
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # of skipped rows
 WORDS = [
@@ -93,7 +93,7 @@ def test_logs_through_to_alerts(name, small, tmp_path):
         with suppress(SiftwatchError):
             flows = read_flows(tmp_path / "log")
             if name in WRITERS:
-                raise_alerts(detector, [judge_batch(detector, name, with_context(flows))], len)
+                detect(detector, [flows], name, len)
 
 
 def test_tables_through_a_workspace(tmp_path_factory):
@@ -197,7 +197,7 @@ def test_model_files(small, inputs, tmp_path):
                     bad.writestr(name, altered(content, name, rng) if name == victim else content)
         with suppress(SiftwatchError):
             detector, _ = load_exported(path)
-            raise_alerts(detector, [judge_batch(detector, "log", flows)], len)
+            detect(detector, [flows], "log", len)
 
 
 def test_a_search_that_is_not_utf8_is_refused(small):

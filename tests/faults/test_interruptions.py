@@ -18,12 +18,12 @@ from unittest.mock import patch
 import pytest
 from faults import steps
 from faults.steps import at_each_step, run
-from traffic import siftwatch
+from traffic import siftwatch, stored_flows
 
 from siftwatch import SiftwatchError, Workspace
-from siftwatch.monitor import cluster, supply
-from siftwatch.workspace.alerting.suppressions import Suppressions
-from siftwatch.workspace.storage.store import FlowStore
+from siftwatch.monitor import cluster, model_source
+from siftwatch.workspace.store.flows import FlowStore
+from siftwatch.workspace.suppressions import Suppressions
 
 COMMANDS = {
     "add": "add {live}",
@@ -43,12 +43,12 @@ def state(folder):
     """What a user has been told is there."""
     workspace = Workspace.open(folder)
     workspace.database.check_integrity()
-    stored = FlowStore(workspace.database).scan().select("uid").collect()
+    stored = stored_flows(workspace).lazy().select("uid").collect()
     assert stored.height == workspace.status().flows
     found = {
         "flows": stored["uid"].to_list(),
         "answers": {row["uid"]: row["label"] for row in workspace.log.in_force()},
-        "rules": {rule.scope for rule in Suppressions(workspace).active()},
+        "rules": {rule.scope for rule in Suppressions(workspace.database).active()},
         "drawn": workspace.status().estimates.pending,
         "pinned": workspace.models.pinned,
     }
@@ -171,9 +171,9 @@ def test_a_failed_first_add_spares_a_workspace_that_another_has_opened(inputs, t
 
 def test_a_reader_overtaken_by_pruning_is_not_told_of_damage(small):
     store = FlowStore(small.database)
-    oldest = store.parts()[0]
+    oldest = store.parts[0]
     assert small.configure(retention=1)
-    with pytest.raises(SiftwatchError, match="pruned meanwhile"):
+    with pytest.raises(SiftwatchError, match="keep changing"):
         store.read(oldest)
 
 
@@ -191,9 +191,9 @@ def test_a_cluster_that_loses_every_worker_is_given_up(monkeypatch):
 
 
 def test_a_watch_takes_up_the_new_model_once_there_is_room_for_it(small, monkeypatch):
-    monkeypatch.setattr(supply, "_REST", 0)
-    monkeypatch.setattr(supply, "_RETRY", 0)
-    source, deadline = supply.WorkspaceSupply(small), time.monotonic() + 120
+    monkeypatch.setattr(model_source, "_REST", 0)
+    monkeypatch.setattr(model_source, "_RETRY", 0)
+    source, deadline = model_source.WorkspaceModels(small), time.monotonic() + 120
     version = small.answer("q1", "attack", "worm")
     with patch("os.fsync", side_effect=OSError(errno.ENOSPC, "No space left")):
         while not source.warning and time.monotonic() < deadline:

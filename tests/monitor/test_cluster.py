@@ -9,9 +9,9 @@ from polars.testing import assert_frame_equal
 from traffic import siftwatch
 
 from siftwatch import SiftwatchError
-from siftwatch.flows import ReadOptions
+from siftwatch.flows import Reader, ReadOptions
 from siftwatch.monitor import cluster as clusters
-from siftwatch.monitor.batch import Judging, raise_alerts
+from siftwatch.monitor.batch import detect
 
 distributed = pytest.importorskip("distributed")
 
@@ -72,9 +72,11 @@ def test_small_parts_and_a_killed_worker_change_nothing(cluster, taught, office,
                 workers[0].kill()
             yield batch
 
-    raise_alerts(detector, Judging(detector, office.tuesday), here.extend, tmp_path / "here")
-    parts = clusters.ClusterJudging(detector, office.tuesday, ReadOptions(), address, 250_000)
-    raise_alerts(detector, with_a_kill(parts), there.extend, tmp_path / "there")
+    log = office.tuesday
+    detect(detector, Reader(log), log, here.extend, scores=tmp_path / "here")
+    with clusters.connect(address) as pool:
+        parts = with_a_kill(clusters.ClusterReader(log, ReadOptions(), pool, 250_000))
+        detect(detector, parts, log, there.extend, scores=tmp_path / "there", workers=pool)
     assert workers[0].wait(10) != 0
     assert there == here != []
     scores = (pl.read_parquet(tmp_path / name) for name in ("here", "there"))

@@ -10,24 +10,27 @@ from contextlib import contextmanager
 
 import polars as pl
 import pytest
-from traffic import make_flows, siftwatch
+from traffic import siftwatch
 
 from siftwatch import SiftwatchError, Workspace, read_flows
+from siftwatch.flows import Reader
 from siftwatch.flows.io import following
-from siftwatch.monitor.batch import Judging, raise_alerts
+from siftwatch.monitor.batch import detect
 from siftwatch.monitor.checkpoint import Checkpoint
 from siftwatch.monitor.live import Watch
-from siftwatch.monitor.supply import FileSupply, WorkspaceSupply
-from siftwatch.workspace.alerting import recording
-from siftwatch.workspace.alerting.export import export_model
-from siftwatch.workspace.alerting.inbox import Inbox
-from siftwatch.workspace.alerting.suppressions import Suppressions
-from siftwatch.workspace.storage import kept
+from siftwatch.monitor.model_source import FileModels, WorkspaceModels
+from siftwatch.study.synthetic import write_office_log
+from siftwatch.workspace.export import export_model
+from siftwatch.workspace.inbox import Inbox
+from siftwatch.workspace.store import alerts as alert_store
+from siftwatch.workspace.store import samples
+from siftwatch.workspace.store.flows import FlowStore
+from siftwatch.workspace.suppressions import Suppressions
 
 
 def detected(workspace, log):
     alerts, detector = [], workspace.detector
-    raise_alerts(detector, Judging(detector, log), alerts.extend)
+    detect(detector, Reader(log), log, alerts.extend)
     return {alert.id: alert for alert in alerts}
 
 
@@ -38,7 +41,7 @@ def catch_up(workspace, log, supply=None, **options):
     def emit(alerts):
         notices.extend((alert.id, alert.ongoing, alert.flows) for alert in alerts)
 
-    supply = supply or WorkspaceSupply(workspace)
+    supply = supply or WorkspaceModels(workspace)
     Watch(log, supply, emit, workspace.path / "watches").run(lambda: False, once=True, **options)
     return notices
 
@@ -168,7 +171,7 @@ def test_a_crash_while_reading_ahead_loses_nothing(taught, office, monkeypatch):
         told.extend(alerts)
 
     with pytest.raises(KeyboardInterrupt):
-        Watch(office.tuesday, WorkspaceSupply(taught), crash, taught.path / "watches").run(
+        Watch(office.tuesday, WorkspaceModels(taught), crash, taught.path / "watches").run(
             lambda: False, once=True
         )
     catch_up(taught, office.tuesday)
@@ -223,14 +226,14 @@ def test_a_verdict_on_a_live_alert_teaches(taught, office):
 def test_live_flows_become_questions_within_a_bound_and_teach_only_when_answered(
     taught, office, monkeypatch
 ):
-    monkeypatch.setattr(kept, "MOST_CANDIDATES", 150)
-    monkeypatch.setattr(recording, "MOST_ALERTS", 3)
+    monkeypatch.setattr(samples, "MOST_CANDIDATES", 150)
+    monkeypatch.setattr(alert_store, "MOST_WATCHED", 3)
     flows, version = read_flows(office.tuesday), taught.log.version
-    before, files = taught.detector.score(flows), list((taught.path / "flows").iterdir())
+    before, added = taught.detector.score(flows), taught.status().flows
     catch_up(taught, office.tuesday)
-    assert kept.KeptFlows(taught.database).read().height == 150
+    assert [source.flows for source in taught.sources() if source.watched] == [150]
     assert Inbox(taught).counts()["open"] == 3
-    assert (taught.log.version, list((taught.path / "flows").iterdir())) == (version, files)
+    assert (taught.log.version, taught.status().flows) == (version, added)
     taught.models.path(version).unlink()
     assert (Workspace.open(taught.path).detector.score(flows) == before).all()
     uids = set(flows["uid"])
@@ -242,7 +245,9 @@ def test_live_flows_become_questions_within_a_bound_and_teach_only_when_answered
 def test_suppressed_flows_reach_the_inbox_but_not_the_output(taught, office):
     everything = detected(taught, office.tuesday)
     loud = max(everything.values(), key=lambda alert: alert.flows)
-    rule = Suppressions(taught).add("ours", target=loud.targets[0], family=loud.family).rule
+    rule = (
+        Suppressions(taught.database).add("ours", target=loud.targets[0], family=loud.family).rule
+    )
     told = {alert_id for alert_id, *_ in catch_up(taught, office.tuesday)}
     hidden = {alert.id for alert in Inbox(taught).alerts("suppressed", rule=rule.id)}
     assert loud.id in hidden
@@ -284,30 +289,29 @@ def test_a_damaged_checkpoint_is_an_error(taught, office):
 
 def test_a_damaged_replacement_leaves_the_model_in_hand(taught, tmp_path):
     export_model(taught.detector, [], file := tmp_path / "sensor.model")
-    supply = FileSupply(file)
+    supply = FileModels(file)
     detector = supply.detector
     file.write_bytes(file.read_bytes()[:1000])
     wait_for(lambda: supply.refresh() or supply.warning)
     assert supply.detector is detector
     assert "damaged" in supply.warning
     with pytest.raises(SiftwatchError, match="damaged"):
-        FileSupply(file)
+        FileModels(file)
 
 
 def test_retention_reaches_what_a_watch_kept(taught, office, tmp_path):
     taught.configure(retention=3)
-    catch_up(taught, office.tuesday)
-    inbox, store = Inbox(taught), kept.KeptFlows(taught.database)
+    catch_up(taught, log := shutil.copy(office.tuesday, tmp_path / "conn.log"))
+    inbox = Inbox(taught)
     inbox.triage(inbox.alerts()[0].id, "attack")
+    unread = inbox.counts()["open"]
     answered = {answer["uid"] for answer in taught.log.in_force() if answer["kind"] == "alert"}
-    hosts = {
-        "src_ip": [f"10.0.0.{n}" for n in range(30)],
-        "dst_ip": [f"192.0.2.{n}" for n in range(30)],
-    }
-    make_flows(range(10 * 86_400, 10 * 86_400 + 30), "late", **hosts).write_csv(
-        tmp_path / "late.csv"
-    )
-    catch_up(taught, tmp_path / "late.csv")
-    assert {uid for uid in store.read()["uid"] if not uid.startswith("late")} == answered
-    assert [alert for alert in inbox.alerts() if alert.start < "2026-03-09"] == []
-    assert inbox.counts()["confirmed"] == 1
+    for day in (3, 5):
+        write_office_log(tmp_path / "later.log", flows=3000, day=day)
+        append(log, b"".join(split(tmp_path / "later.log")[1]))
+        catch_up(taught, log)
+    store = FlowStore(taught.database)
+    sample = store.scan(part for part in store.parts if part.source).collect()
+    assert {uid for uid in sample["uid"] if uid.startswith("C0d1")} == answered
+    assert [alert for alert in inbox.alerts() if alert.start < "2026-03-04"] == []
+    assert (inbox.counts()["confirmed"], taught.status().dropped_alerts) == (1, unread)

@@ -131,9 +131,9 @@ def test_the_api_and_the_command_line_agree(serve, taught):
     assert len({question["id"] for question in ada + bo}) == 6
     answer = {"verdict": "attack", "family": "new", "note": "odd", "who": "Ada"}
     action = api.post(f"/api/questions/{ada[0]['id']}/answer", json=answer).json()["action"]
-    dossier = api.get(f"/api/flows/{ada[0]['row']}").json()
-    assert dossier["flow"] == ada[0]["flow"]
-    assert dossier["verdict"].items() >= {"label": "new", "who": "Ada", "action": action}.items()
+    evidence = api.get(f"/api/flows/{ada[0]['row']}").json()
+    assert evidence["flow"] == ada[0]["flow"]
+    assert evidence["verdict"].items() >= {"label": "new", "who": "Ada", "action": action}.items()
     assert api.get("/api/actions", params={"who": "Ada"}).json()[0]["note"] == "odd"
     printed = siftwatch("status", "--json", "-w", taught.path).stdout
     assert api.get("/api/status").json() == json.loads(printed)

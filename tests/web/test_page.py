@@ -12,8 +12,8 @@ import pytest
 from traffic import make_flows, probes
 
 from siftwatch import read_flows
-from siftwatch.workspace.alerting.inbox import Inbox
-from siftwatch.workspace.auditing.audit import Audit
+from siftwatch.workspace.audit import Audit
+from siftwatch.workspace.inbox import Inbox
 
 expect = pytest.importorskip("playwright.sync_api").expect
 MARKUP = """<img src=x onerror="document.title='owned'">'"</script>{{7*7}}"""

@@ -6,9 +6,8 @@ from scipy.stats import binomtest
 from traffic import siftwatch
 
 from siftwatch import SiftwatchError, Workspace, read_flows
-from siftwatch.workspace.auditing.audit import Audit
-from siftwatch.workspace.auditing.estimates import Stratum, figures
-from siftwatch.workspace.auditing.strata import draw, stratify
+from siftwatch.workspace.audit import Audit, draw, stratify
+from siftwatch.workspace.estimates import Stratum, figures
 
 
 def answer(workspace, questions, truth):
@@ -49,7 +48,7 @@ def test_intervals_hold_the_truth(rate):
 
 
 def test_an_audit_measures_the_detector_and_leaves_it_unchanged(taught, office):
-    flows, audit = read_flows(office.monday), Audit(taught)
+    flows, audit = read_flows(office.monday).sort("ts", "uid"), Audit(taught)
     version, scores = taught.log.version, taught.detector.score(flows)
     taught_rows = {lesson["row"] for lesson in taught.log.lessons()}
     questions = audit.draw(60, seed=0)
@@ -65,16 +64,19 @@ def test_an_audit_measures_the_detector_and_leaves_it_unchanged(taught, office):
     attack = flows["uid"].is_in(list(office.monday_truth)).to_numpy()[untaught]
     flagged = taught.detector.predict(flows)[untaught]
     assert (estimates.model, estimates.current, estimates.answered) == (version, True, 120)
-    assert (estimates.flows, estimates.flagged) == (len(untaught), flagged.sum())
+    everything = taught.detector.predict(flows)
+    assert (estimates.flows, estimates.flagged) == (flows.height, everything.sum())
     drawn = np.isin(untaught, [question.row for question in questions])
-    assert estimates.precision.value == pytest.approx(attack[flagged & drawn].mean())
+    known = flows["uid"].is_in(list(office.monday_truth)).to_numpy() & everything
+    caught = attack[flagged & drawn].mean() * flagged.sum() + known[list(taught_rows)].sum()
+    assert estimates.precision.value == pytest.approx(caught / everything.sum())
     assert attack[~flagged & drawn].sum() <= estimates.missed.low < estimates.missed.high
     taught.models.path(version).unlink()
     assert (Workspace.open(taught.path).detector.score(flows) == scores).all()
 
     assert audit.teach() == 120
     assert len(taught.log.lessons()) == 220
-    assert vars(audit.estimates()) == vars(estimates) | {"current": False}
+    assert vars(taught.status().estimates) == vars(estimates) | {"current": False}
     with pytest.raises(SiftwatchError, match="taught already"):
         audit.teach()
 
@@ -88,4 +90,4 @@ def test_an_audit_from_the_command_line(taught):
     shown = siftwatch("status", *options).stdout
     assert f"Of model {taught.log.version}" in shown
     assert "39 answers" in shown
-    assert "Precision: 0.0%" in shown
+    assert "100 that taught the detector count with their known answers" in " ".join(shown.split())

@@ -9,8 +9,8 @@ import pytest
 from traffic import siftwatch
 
 from siftwatch import SiftwatchError, Workspace, read_flows
-from siftwatch.workspace.alerting.inbox import Inbox
-from siftwatch.workspace.alerting.suppressions import Suppressions
+from siftwatch.workspace.inbox import Inbox
+from siftwatch.workspace.suppressions import Suppressions
 
 
 @pytest.fixture
@@ -73,7 +73,7 @@ def test_a_verdict_on_an_alert_spares_answers_on_its_single_flows(inbox, taught)
 
 
 def test_a_rule_hides_existing_alerts_at_once_and_until_removed(inbox, taught):
-    alert, suppressions, version = largest(inbox), Suppressions(taught), taught.log.version
+    alert, suppressions, version = largest(inbox), Suppressions(taught.database), taught.log.version
     added = suppressions.add("ours", address=alert.targets[0], family=alert.family.upper())
     assert inbox.get(alert.id).state == "suppressed"
     assert added.flows == sum(hidden.flows for hidden in inbox.alerts("suppressed")) > 0
@@ -87,7 +87,7 @@ def test_a_rule_hides_existing_alerts_at_once_and_until_removed(inbox, taught):
 def test_a_rule_takes_only_its_own_flows_out_of_a_larger_alert(inbox, taught):
     alert = max(inbox.alerts(), key=lambda alert: len(alert.sources))
     before = sum(a.flows for a in inbox.alerts())
-    Suppressions(taught).add("ours", source=alert.sources[1])
+    Suppressions(taught.database).add("ours", source=alert.sources[1])
     assert inbox.get(alert.id).state == "open"
     inbox.refresh()
     assert inbox.get(alert.id).sources == [s for s in alert.sources if s != alert.sources[1]]
@@ -95,7 +95,7 @@ def test_a_rule_takes_only_its_own_flows_out_of_a_larger_alert(inbox, taught):
 
 
 def test_a_rule_expires(inbox, taught):
-    suppressions = Suppressions(taught)
+    suppressions = Suppressions(taught.database)
     suppressions.add("lasting", port=1, expires="7d")
     suppressions.add("brief", address="0.0.0.0/0", expires="2s")
     while len(suppressions.active()) > 1:
@@ -118,8 +118,8 @@ def test_a_rule_expires(inbox, taught):
 )
 def test_a_bad_rule_is_refused(taught, rule, cause):
     with pytest.raises(SiftwatchError, match=cause):
-        Suppressions(taught).add("why", **rule)
-    assert Suppressions(taught).rules() == []
+        Suppressions(taught.database).add("why", **rule)
+    assert Suppressions(taught.database).rules() == []
 
 
 def test_detect_drops_just_the_flows_that_rules_name(taught, office, tmp_path):
@@ -127,7 +127,7 @@ def test_detect_drops_just_the_flows_that_rules_name(taught, office, tmp_path):
     options = ["-w", taught.path]
     siftwatch("suppress", *options, "--port", 22, status=2)
     siftwatch("suppress", *options, "--port", 445, "--reason", "inventory")
-    Suppressions(taught).add("partner", source="198.18.0.0/16", target="10.0.1.4")
+    Suppressions(taught.database).add("partner", source="198.18.0.0/16", target="10.0.1.4")
     rules = json.loads(siftwatch("suppress", *options, "--json").stdout)
     assert [rule["flows"] > 0 for rule in rules] == [True, True]
     siftwatch("model", "export", "sensor.model", *options, **run)
@@ -156,18 +156,18 @@ def test_a_rule_follows_its_family_through_a_rename_and_back(taught, office, pin
     if pinned:
         taught.models.pin(taught.model()[0])
     before = families()
-    Suppressions(taught).add("Our own scanner", family="port scan")
+    Suppressions(taught.database).add("Our own scanner", family="port scan")
     renames = [taught.log.rename("port scan", "sweep"), taught.log.rename("flood", "deluge")]
     assert families() == before - {"port scan", "flood"} | {"deluge"}
     taught.undo(renames[0])
-    assert [rule.family for rule in Suppressions(taught).active()] == ["port scan"]
+    assert [rule.family for rule in Suppressions(taught.database).active()] == ["port scan"]
 
 
 @pytest.mark.parametrize(("new", "then"), [("sweep", "port scan"), ("flood", "flood")])
 def test_a_name_taken_during_a_rename_goes_back_with_it(taught, new, then):
     rename = taught.log.rename("port scan", new)
-    Suppressions(taught).add("Our own scanner", family=new)
+    Suppressions(taught.database).add("Our own scanner", family=new)
     taught.models.pin(taught.model()[0])
     taught.undo(rename)
-    assert [rule.family for rule in Suppressions(taught).active()] == [then]
+    assert [rule.family for rule in Suppressions(taught.database).active()] == [then]
     assert then in taught.detector.family_names and "sweep" not in taught.detector.family_names

@@ -10,14 +10,14 @@ from traffic import NOON, make_flows, probes
 
 from siftwatch import Workspace
 from siftwatch.errors import SiftwatchError
-from siftwatch.workspace.auditing.audit import Audit
-from siftwatch.workspace.lookup import search
-from siftwatch.workspace.lookup.activity import activity
-from siftwatch.workspace.lookup.dossier import Dossiers, Snapshot, packet_filter
-from siftwatch.workspace.lookup.history import History
-from siftwatch.workspace.lookup.search import Filter, answer_flow, answer_matches, find, stored_flow
-from siftwatch.workspace.storage import pool
-from siftwatch.workspace.storage.kept import KeptFlows
+from siftwatch.workspace import pool, search
+from siftwatch.workspace.activity import activity
+from siftwatch.workspace.audit import Audit
+from siftwatch.workspace.evidence import Lookup, Snapshot, packet_filter
+from siftwatch.workspace.search import Filter, answer_flow, answer_matches, find, stored_flow
+from siftwatch.workspace.store.history import History
+from siftwatch.workspace.store.samples import LiveSample
+from siftwatch.workspace.store.sources import Sources
 
 HOSTS = ["10.0.0.1", "10.0.0.17", "10.0.1.1", "192.0.2.1", "2001:db8::1", "2001:db8:1::2"]
 
@@ -30,9 +30,9 @@ def holding(folder, *frames):
     return workspace
 
 
-def dossiers(workspace):
+def lookup(workspace):
     with workspace.trained() as training:
-        return Dossiers(workspace, Snapshot.of(training))
+        return Lookup(workspace, Snapshot.of(training))
 
 
 @pytest.fixture(scope="module")
@@ -138,7 +138,7 @@ def test_answering_all_matches_spares_earlier_answers_and_is_undone_whole(scanne
 
 
 def test_history_tells_what_stands(scanned):
-    history = History(scanned)
+    history = History(scanned.database)
     first = answer_flow(scanned, 70, "attack", "beacon", who="Ada", note="hourly")
     bulk = answer_matches(scanned, Filter(port="445"), "attack", "worm", who="Bo").action
     single = answer_flow(scanned, 0, "benign", who="Ada")
@@ -163,18 +163,18 @@ def test_changing_an_audit_answer_corrects_the_audit(taught):
     taught.answer(question.id, "benign")
     version = taught.log.version
     answer_flow(taught, question.row, "attack")
-    assert History(taught).verdicts([question.row])[question.row].kind == "audit"
+    assert History(taught.database).verdicts([question.row])[question.row].kind == "audit"
     assert taught.log.version == version
 
 
 def test_the_evidence_on_a_probe(scanned):
     answer_matches(scanned, Filter(port="443"), "benign")
     answer_flow(scanned, 58, "attack", "sweep")
-    dossier = dossiers(scanned).dossier(59)
-    assert (dossier.flow["uid"], dossier.direction, dossier.verdict) == ("p59", "internal", None)
-    assert (dossier.alike.flows, dossier.alike.sources, dossier.alike.targets) == (60, 1, 60)
-    assert [similar.verdict.label for similar in dossier.similar] == ["sweep", "benign"]
-    assert [member.row for member in dossiers(scanned).alike(59, 3, 10)[1]] == [10, 11, 12]
+    evidence = lookup(scanned).evidence(59)
+    assert (evidence.flow["uid"], evidence.direction, evidence.verdict) == ("p59", "internal", None)
+    assert (evidence.alike.flows, evidence.alike.sources, evidence.alike.targets) == (60, 1, 60)
+    assert [similar.verdict.label for similar in evidence.similar] == ["sweep", "benign"]
+    assert [member.row for member in lookup(scanned).alike(59, 3, 10)[1]] == [10, 11, 12]
 
 
 def test_flows_outside_the_pool_have_evidence_too(tmp_path, monkeypatch):
@@ -183,18 +183,22 @@ def test_flows_outside_the_pool_have_evidence_too(tmp_path, monkeypatch):
     with workspace.trained() as training:
         pooled = training.candidates["_row"].to_list()
     answer_flow(workspace, pooled[0], "benign")
-    assert dossiers(workspace).dossier(pooled[1]).alike.flows == 400
-    outside = dossiers(workspace).dossier(min(set(range(400)) - set(pooled)))
+    assert lookup(workspace).evidence(pooled[1]).alike.flows == 400
+    outside = lookup(workspace).evidence(min(set(range(400)) - set(pooled)))
     assert [similar.row for similar in outside.similar] == [pooled[0]]
 
 
 def test_a_flow_kept_from_live_traffic_can_be_shown_and_answered(scanned):
     live = stored_flow(scanned, 5).with_columns(uid=pl.lit("live")).drop("_row")
-    row = KeptFlows(scanned.database).admit(live)["_row"].item()
+    row = (
+        LiveSample(scanned.database, Sources(scanned.database).watching("log", "s"))
+        .admit(live)["_row"]
+        .item()
+    )
     answer_flow(scanned, row, "attack", "sweep")
-    listed = Dossiers(scanned, None).listed([row, 5])
-    assert [item.flow["uid"] for item in listed.values()] == ["live", "p5"]
-    assert dossiers(scanned).dossier(row).verdict.label == "sweep"
+    listed = Lookup(scanned, None).listed([row, 5])
+    assert [item.flow["uid"] for item in listed.values()] == ["p5", "live"]
+    assert lookup(scanned).evidence(row).verdict.label == "sweep"
     assert activity(scanned, stored_flow(scanned, row)).partial
 
 

@@ -7,14 +7,13 @@ import zipfile
 import numpy as np
 import polars as pl
 import pytest
-from traffic import make_flows, siftwatch
+from traffic import make_flows, siftwatch, stored_flows
 
 from siftwatch import SiftwatchError, Workspace, read_flows
-from siftwatch.workspace.alerting.comparison import compare
-from siftwatch.workspace.alerting.export import export_model, load_exported
-from siftwatch.workspace.alerting.inbox import Inbox
-from siftwatch.workspace.storage import models
-from siftwatch.workspace.storage.store import FlowStore
+from siftwatch.workspace.comparison import compare
+from siftwatch.workspace.export import export_model, load_exported
+from siftwatch.workspace.inbox import Inbox
+from siftwatch.workspace.store import models
 
 
 def spoil(workspace):
@@ -110,10 +109,10 @@ def test_retention_deletes_old_flows_but_no_answered_one(taught, tmp_path):
     assert taught.add(tmp_path / "late.csv").pruned == 0
     assert taught.configure(retention=30) == 0
     assert "Deleted" in siftwatch("settings", "--retention", 5, "-w", taught.path).stderr
-    stored = FlowStore(taught.database).scan().select(pl.col("uid")).collect()["uid"]
+    stored = stored_flows(taught).lazy().select(pl.col("uid")).collect()["uid"]
     assert set(stored) == answered | {pending.flow["uid"]} | {f"late{i}" for i in range(300)}
     assert len(list((taught.path / "flows").iterdir())) == 2
-    assert taught.prune() == 0
+    assert taught.configure(retention=5) == 0
     taught.answer(pending.id, "attack", "late answer")
     assert set(Workspace.open(taught.path).detector.family_names) == families | {"late answer"}
     assert all(question.flow["uid"].startswith("late") for question in taught.ask(5))

@@ -9,15 +9,14 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from traffic import siftwatch, teach
+from traffic import siftwatch, stored_flows, teach
 
 from siftwatch import SiftwatchError, Workspace, read_flows
 from siftwatch.features.context import with_context
 from siftwatch.features.windows import COLUMNS
-from siftwatch.workspace.answers import Answer
-from siftwatch.workspace.lookup.search import Filter, answer_matches
-from siftwatch.workspace.storage import pool
-from siftwatch.workspace.storage.store import FlowStore
+from siftwatch.workspace import pool
+from siftwatch.workspace.search import Filter, answer_matches
+from siftwatch.workspace.store.answers import Answer
 
 
 @pytest.fixture
@@ -33,8 +32,12 @@ def test_a_grown_log_and_its_rotation_add_each_flow_once(empty, office, tmp_path
     assert empty.add([live]).flows == 2000
     added = empty.add([rotated, live])
     assert (added.flows, added.repeats, empty.status().flows) == (4000, 4000, 6000)
-    stored = FlowStore(empty.database).scan().select(COLUMNS).collect()
-    assert_frame_equal(stored, with_context(read_flows(rotated)).select(COLUMNS), check_exact=True)
+    stored = stored_flows(empty).lazy().select(COLUMNS).collect()
+    assert_frame_equal(
+        stored,
+        with_context(read_flows(rotated).sort("ts", "uid")).select(COLUMNS),
+        check_exact=True,
+    )
 
 
 def test_identical_table_rows_are_separate_flows(empty, tmp_path):
@@ -104,7 +107,7 @@ def test_two_analysts_get_different_questions(taught):
 def test_a_bulk_actions_weight_is_capped_and_it_is_undone_whole(taught):
     before = taught.status().answers
     action = taught.log.record("bulk", [Answer(row, "", None, "noise") for row in range(5000)])
-    weights = [weight for _, label, weight in taught.log.lessons() if label == "noise"]
+    weights = [weight for _, label, weight, _ in taught.log.lessons() if label == "noise"]
     assert sum(weights) == pytest.approx(10)
     assert taught.status().families["noise"] == 5000
     taught.undo(action)

@@ -54,15 +54,25 @@ class Alert:
     def title(self) -> str:
         return f"{self.family}: {self.route}"
 
-    def has_outgrown(self, flows: int, severity: int, factor: int) -> bool:
+    @property
+    def unfamiliarity(self) -> float:
+        """What ranks unfamiliar alerts. It is 0 for an attack."""
+        return self.strength * (self.family == UNFAMILIAR)
+
+    def has_outgrown(self, factor: int, flows: int, severity: int) -> bool:
         """Whether it is graver than it was, or has so many times the flows that it had."""
         return self.severity < severity or self.flows >= factor * flows
 
     def spans(self, flow: Flow) -> bool:
         """Whether the flow falls within its time, hosts and ports."""
-        return str(self.start) <= flow["ts"] <= str(self.last_start or self.end) and all(
+        return self.starts[0] <= flow["ts"] <= self.starts[1] and all(
             flow[column] in values for column, values in self.extent.items()
         )
+
+    @property
+    def starts(self) -> tuple[str, str]:
+        """Of its first and its latest flow. Format 1 stored only the end in place of the latter."""
+        return str(self.start), str(self.last_start or self.end)
 
     @property
     def extent(self) -> dict[str, list]:

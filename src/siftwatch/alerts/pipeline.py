@@ -160,9 +160,9 @@ def unseen(batch: Scored, seen: Sequence[Alert]) -> Scored:
     """
     suspects = batch.suspects
     for alert in seen if suspects.height and is_flows(suspects) else ():
-        span = (datetime.fromisoformat(str(t)) for t in (alert.start, alert.last_start or alert.end))
+        first, last = map(datetime.fromisoformat, alert.starts)
         listed = (pl.col(column).is_in(values) for column, values in alert.extent.items())
-        suspects = suspects.remove(pl.col("ts").is_between(*span), *listed)
+        suspects = suspects.remove(pl.col("ts").is_between(first, last), *listed)
     return batch._replace(suspects=suspects)
 
 
@@ -182,7 +182,7 @@ def _score(detector: Detector, name: object, flows: pl.DataFrame) -> tuple[NDArr
     else:
         src_keys = dst_keys = np.zeros(len(rows), np.uint64)
         severity = pl.lit(2)
-    added = {
+    added: dict[str, Any] = {
         "_position": pl.Series(rows, dtype=pl.Int64),
         "_start": pl.Series(_starts(suspects)),
         "_score": pl.Series(scores[rows]),

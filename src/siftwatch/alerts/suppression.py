@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 import polars as pl
@@ -37,7 +38,7 @@ def hidden_alerts(alerts: Sequence[Alert], rules: Sequence[Rule]) -> Iterator[tu
     }
     traffic = _Traffic(pl.Series([alert.family for alert in alerts]), lists)
     for rule in rules:
-        yield from ((alerts[place], rule) for place in np.flatnonzero(traffic.meets(rule)))
+        yield from ((alert, rule) for alert in compress(alerts, traffic.meets(rule)))
 
 
 class _Traffic:

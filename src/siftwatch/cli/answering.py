@@ -107,7 +107,7 @@ def answer(
 
 @app.command()
 def undo(workspace: WorkspaceOption = DEFAULT_WORKSPACE) -> None:
-    """Take back your last answer, import or renaming, whole. Not an `add` or a rule."""
+    """Take back your last answer, import or renaming, whole. For an add, see `sources`."""
     opened = Workspace.open(workspace)
     undone = opened.log.describe(opened.undo())
     say(f"Took back {undone}. That leaves {counted(opened.status().answers, 'answer')}.")

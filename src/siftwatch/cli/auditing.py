@@ -8,7 +8,7 @@ from siftwatch.cli.common import DEFAULT_WORKSPACE, JsonOption, WorkspaceOption,
 from siftwatch.cli.terminal import answer_in_terminal
 from siftwatch.cli.wording import estimate_lines, list_questions
 from siftwatch.workspace import Workspace
-from siftwatch.workspace.auditing.audit import MOST_DRAWN, USUAL_SIZE, Audit
+from siftwatch.workspace.store.audits import MOST_DRAWN, USUAL_SIZE
 
 app = typer.Typer()
 
@@ -37,6 +37,9 @@ def audit(
 ) -> None:
     """Measure the detector on a random sample. Answer it, and `status` gives the figures."""
     opened = Workspace.open(workspace)
+
+    from siftwatch.workspace.audit import Audit
+
     auditing = Audit(opened)
     if teach:
         say(f"{auditing.teach():,} audit answers will teach the next detector.")
@@ -45,7 +48,7 @@ def audit(
         questions = auditing.draw(n or USUAL_SIZE, since=since, seed=seed)
     if terminal:
         answer_in_terminal(opened, questions)
-        say(*estimate_lines(auditing.estimates()))
+        say(*estimate_lines(opened.status().estimates))
         return
     list_questions(questions, as_json)
     if questions:

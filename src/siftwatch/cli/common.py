@@ -25,6 +25,10 @@ SchedulerOption = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler, such as tcp://head:8786."),
 ]
+SensorOption = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Which sensor wrote it. Sensors never share context."),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

@@ -35,8 +35,8 @@ def demo(
     seed: Annotated[int, typer.Option(min=0, help="Seed of the traffic.")] = 0,
 ) -> None:
     """The whole job on synthetic traffic, with a simulated analyst."""
-    from siftwatch.flows import read_flows
-    from siftwatch.monitor.batch import Judging, raise_alerts
+    from siftwatch.flows import Reader, read_flows
+    from siftwatch.monitor.batch import detect
     from siftwatch.study.synthetic import write_office_log
 
     folder = _fresh_folder(folder)
@@ -59,7 +59,7 @@ def demo(
     say(f"A simulated analyst gave {status.answers} answers; {status.attacks} were attacks.")
 
     detector, alerts = workspace.detector, []  # type: ignore[var-annotated]
-    raise_alerts(detector, Judging(detector, second), alerts.extend)
+    detect(detector, Reader(second), second, alerts.extend)
     show("", "Alerts on Tuesday, which the detector has never seen:")
     show_alerts(alerts)
 
@@ -110,9 +110,9 @@ def _is_untouched_demo(folder: Path) -> bool:
     )
     if not all(file.name.startswith(ours) for file in folder.iterdir()):
         return False
-    database = Workspace.create(folder, exist_ok=True).database
-    others = database.value("SELECT count(*) FROM actions WHERE who != ?", _ANALYST)
-    database.close()
+    workspace = Workspace.create(folder, exist_ok=True)
+    others = set(workspace.log.analysts()) - {_ANALYST}
+    workspace.database.close()
     return not others
 
 

@@ -1,6 +1,7 @@
 """`detect`: alerts from finished logs."""
 
 import sys
+from contextlib import nullcontext
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,13 +10,13 @@ import typer
 
 from siftwatch.cli.common import DEFAULT_WORKSPACE, SchedulerOption, WorkspaceOption, say
 from siftwatch.cli.reading import PathsArgument, reads_files, spare_folders, spare_inputs
-from siftwatch.cli.wording import hidden_lines, show_alerts, tally_line
+from siftwatch.cli.wording import show_alerts, tally_lines
 from siftwatch.files import replacing
 from siftwatch.flows.options import ReadOptions
 from siftwatch.workspace import Workspace
 
 if TYPE_CHECKING:
-    from siftwatch.monitor.supply import Supply
+    from siftwatch.monitor.model_source import ModelSource
 
 app = typer.Typer()
 
@@ -57,40 +58,38 @@ def detect(
         raise typer.BadParameter("scores are written as .parquet", param_hint="--scores")
     spare_inputs([*paths, model], out, scores)
     spare_folders(paths, options, out, scores)
-    supply = open_supply(workspace, model)
+    models = open_models(workspace, model)
 
     from siftwatch.alerts.alert import Alert
     from siftwatch.alerts.formats import AlertWriter
-    from siftwatch.alerts.screening import Screen
-    from siftwatch.monitor.batch import Judging, raise_alerts
-    from siftwatch.monitor.cluster import ClusterJudging
+    from siftwatch.flows import Reader
+    from siftwatch.monitor import batch, cluster
 
-    detector, screen = supply.detector, Screen(supply.rules())
-    judging = (
-        ClusterJudging(detector, paths, options, scheduler)
-        if scheduler
-        else Judging(detector, paths, options)
-    )
     alerts: list[Alert] = []
-    with replacing(out or Path("-")) as stream:
+    with (
+        cluster.connect(scheduler) if scheduler else nullcontext() as workers,
+        replacing(out or Path("-")) as stream,
+    ):
+        reader = (
+            cluster.ClusterReader(paths, options, workers) if workers else Reader(paths, options)
+        )
         emit = alerts.extend if form == Form.table else AlertWriter(stream, form).write
-        batches = ((uids, screen.shown(judged)) for uids, judged in judging)
-        tally = raise_alerts(detector, batches, emit, scores)
+        tally = batch.detect(models.detector, reader, paths, emit, models.rules(), scores, workers)
     if alerts:
         show_alerts(alerts)
-    say(*judging.summary.lines(), *hidden_lines(screen.hidden), tally_line(tally))
+    say(*reader.summary.lines(), *tally_lines(tally))
 
 
-def open_supply(workspace: Path, model: Path | None) -> "Supply":
+def open_models(workspace: Path, model: Path | None) -> "ModelSource":
     """The detector and the rules of a model file, or else of the workspace."""
     source = model or Workspace.open(workspace)
 
-    from siftwatch.monitor.supply import FileSupply, WorkspaceSupply
+    from siftwatch.monitor.model_source import FileModels, WorkspaceModels
 
-    supply = FileSupply(source) if isinstance(source, Path) else WorkspaceSupply(source)
-    if not supply.detector.family_names:
+    models = FileModels(source) if isinstance(source, Path) else WorkspaceModels(source)
+    if not models.detector.family_names:
         say("No attack has been answered yet, so only unfamiliar traffic is reported.")
-    return supply
+    return models
 
 
 def choose_form(form: Form | None, out: Path | None) -> Form:

@@ -28,6 +28,8 @@ def import_labels(
     """Answer stored flows from a file of labels. `siftwatch undo` takes it all back."""
     imported = Workspace.open(workspace).import_labels(file, **asdict(options))
     say(mapping_line(imported.mapping), f"Imported {counted(imported.answers, 'label')}.")
+    if imported.settings:
+        say(f"Took over its settings: {', '.join(imported.settings)}. See `siftwatch settings`.")
     if imported.unknown:
         say(f"{imported.unknown:,} more name flows that are not here. Add their logs, then repeat.")
     if imported.ambiguous:

@@ -18,7 +18,7 @@ from siftwatch.cli.common import (
 from siftwatch.cli.wording import minute, show_alerts
 from siftwatch.wording import counted
 from siftwatch.workspace import Workspace
-from siftwatch.workspace.alerting.suppressions import Suppressions
+from siftwatch.workspace.store.rules import RuleStore
 
 app = typer.Typer()
 model = typer.Typer()
@@ -75,7 +75,7 @@ def compare(
     as_json: JsonOption = False,
 ) -> None:
     """Run two versions on the stored flows. Shows alerts gained and lost, and attacks caught."""
-    from siftwatch.workspace.alerting import comparison
+    from siftwatch.workspace import comparison
 
     opened = Workspace.open(workspace)
     new = opened.log.version if new is None else new
@@ -142,11 +142,11 @@ def export(
     version: Annotated[int | None, typer.Option(help="[default: the one in use]")] = None,
 ) -> None:
     """Write the detector and the suppression rules as one file."""
-    from siftwatch.workspace.alerting.export import export_model
+    from siftwatch.workspace.export import export_model
 
     opened = Workspace.open(workspace)
     version, detector = opened.model(version)
-    rules = Suppressions(opened).active()
+    rules = RuleStore(opened.database).active()
     export_model(detector, rules, file)
     say(f"Exported model {version} and {counted(len(rules), 'suppression rule')} to {file}.")
 

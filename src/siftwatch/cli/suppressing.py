@@ -16,8 +16,7 @@ from siftwatch.cli.common import (
 from siftwatch.cli.wording import minute, show_alerts
 from siftwatch.wording import counted
 from siftwatch.workspace import Workspace
-from siftwatch.workspace.alerting.inbox import Inbox
-from siftwatch.workspace.alerting.suppressions import Suppressions
+from siftwatch.workspace.store.rules import RuleStore
 
 app = typer.Typer()
 _SHOWN = 50
@@ -50,7 +49,11 @@ def suppress(
             "a rule needs --reason, and one of --address, --source, --target, --port and --family"
         )
     opened = Workspace.open(workspace)
-    suppressions, inbox = Suppressions(opened), Inbox(opened)
+
+    from siftwatch.workspace.inbox import Inbox
+    from siftwatch.workspace.suppressions import Suppressions
+
+    suppressions, inbox = Suppressions(opened.database), Inbox(opened)
     if remove is not None:
         suppressions.remove(remove)
         say(f"Removed rule {remove}. What it hid is back in the inbox.")
@@ -81,7 +84,7 @@ def suppress(
     )
 
 
-def _list_rules(suppressions: Suppressions, as_json: bool) -> None:
+def _list_rules(suppressions: RuleStore, as_json: bool) -> None:
     rules = suppressions.rules()
     if as_json:
         show_json([asdict(standing) for standing in rules])

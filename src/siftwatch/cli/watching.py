@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from siftwatch.cli.common import DEFAULT_WORKSPACE, WorkspaceOption, say
+from siftwatch.cli.common import DEFAULT_WORKSPACE, SensorOption, WorkspaceOption, say
 from siftwatch.cli.detecting import (
     Form,
     FormOption,
     ModelOption,
     choose_form,
-    open_supply,
+    open_models,
 )
 from siftwatch.cli.reading import reads_sensors, spare_inputs
-from siftwatch.cli.wording import show_notices, tally_line
+from siftwatch.cli.wording import Notices, tally_lines
 from siftwatch.errors import SiftwatchError
 from siftwatch.flows.options import ReadOptions
 
@@ -53,26 +53,26 @@ def watch(
     silence: Annotated[
         float, typer.Option(min=0, metavar="SECONDS", help="Warn after this long without a flow.")
     ] = 600,
+    sensor: SensorOption = None,
 ) -> None:
-    """Follow a growing log or a pipe. Reports each alert when it opens and when it ends."""
+    """Follow a growing log or a pipe. Reports each alert when it opens, grows and ends."""
     form = choose_form(form, out)
     spare_inputs([path, model], out)
     if once and str(path) != "-" and not path.exists():
         raise SiftwatchError(f"{path}: no such file.")
     signals = _catch_signals()
-    supply = open_supply(workspace, model)
+    models = open_models(workspace, model)
 
     from siftwatch.monitor.live import Watch
 
     home = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser()
     state = state or (home / "siftwatch" if model else workspace / "watches")
-    watching = Watch(path, supply, _output(form, out), state, options, silence)
+    watching = Watch(path, models, _output(form, out), state, options, silence, sensor)
     watching.run(lambda: bool(signals), once=once, from_start=from_start)
     summary = watching.summary
     if not signals and (summary.rows_skipped or summary.other_events) and str(path) == "-":
         summary.require_flows("Standard input")
-    hidden = [f"Rules hid {watching.suppressed:,} flows."] if watching.suppressed else []
-    say(*summary.lines(), *hidden, tally_line(watching.tally))
+    say(*summary.lines(), *tally_lines(watching.tally))
 
 
 def _catch_signals() -> list[int]:
@@ -92,7 +92,7 @@ def _output(form: Form, out: Path | None) -> "Callable[[list[Alert]], None]":
     from siftwatch.alerts.formats import AlertWriter, append_alerts
 
     if form == Form.table:
-        return show_notices
+        return Notices().show
     if not out or str(out) == "-":
         emit = AlertWriter(sys.stdout.buffer, form).write
     elif out.exists() and not out.is_file():

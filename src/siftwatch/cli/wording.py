@@ -5,15 +5,14 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from siftwatch.alerts.alert import SEVERITIES, Alert, Flow
-from siftwatch.alerts.rules import Rule
 from siftwatch.cli.common import show, show_beside, show_json
 from siftwatch.labels import ATTACK, BENIGN
 from siftwatch.wording import bracketed, counted, outcome, spell
 from siftwatch.workspace import Question, Status
-from siftwatch.workspace.auditing.estimates import Estimates
+from siftwatch.workspace.estimates import Estimates
 
 if TYPE_CHECKING:
-    from siftwatch.monitor.batch import Tally
+    from siftwatch.alerts.pipeline import Tally
 
 _TABLE_VALUES = 10
 
@@ -38,18 +37,24 @@ def list_questions(questions: Sequence[Question], as_json: bool) -> None:
 
 
 def show_alerts(alerts: Sequence[Alert]) -> None:
-    """The gravest first."""
+    """The gravest first: attacks by time, unfamiliar ones by strength."""
     show(f"{'Start (UTC)':<18}{'Severity':<8}{'Flows':>7}  Alert")
-    for alert in sorted(alerts, key=lambda alert: (alert.severity, alert.start or "")):
+    for alert in sorted(alerts, key=lambda a: (a.severity, -a.unfamiliarity, a.start or "")):
         _show_alert(alert, f"{alert.flows:>7,}", alert.title)
     show("")
 
 
-def show_notices(alerts: Sequence[Alert]) -> None:
-    """As `watch` reports them: once when new, and once when ended."""
-    for alert in alerts:
-        text = f"{alert.title}, {counted(alert.flows, 'flow')} [{alert.id}]"
-        _show_alert(alert, "new  " if alert.ongoing else "ended", text)
+class Notices:
+    """Alerts as `watch` reports them: when new, when much grown, and when ended."""
+
+    def __init__(self) -> None:
+        self._open: set[str] = set()
+
+    def show(self, alerts: Sequence[Alert]) -> None:
+        for alert in alerts:
+            news = "ended" if not alert.ongoing else "grown" if alert.id in self._open else "new  "
+            (self._open.add if alert.ongoing else self._open.discard)(alert.id)
+            _show_alert(alert, news, f"{alert.title}, {counted(alert.flows, 'flow')} [{alert.id}]")
 
 
 def _show_alert(alert: Alert, column: str, text: str) -> None:
@@ -75,17 +80,19 @@ def advice_line(status: Status) -> str:
     return f"{'Go on.' if status.advice.go_on else 'You can stop.'} {status.advice.reason}"
 
 
-def tally_line(tally: "Tally") -> str:
-    return (
-        f"Flagged {tally.flagged:,} of {tally.flows:,} flows, in {counted(tally.alerts, 'alert')}."
-    )
-
-
-def hidden_lines(hidden: Mapping[Rule, int]) -> list[str]:
-    return [
+def tally_lines(tally: "Tally") -> list[str]:
+    lines = [
         f"Rule {rule.id} ({rule.scope}) hid {counted(flows, 'flow')}: {rule.reason}"
-        for rule, flows in sorted(hidden.items(), key=lambda pair: pair[0].id)
+        for rule, flows in sorted(tally.hidden.items(), key=lambda pair: pair[0].id)
     ]
+    if tally.held_back_flows:
+        lines.append(
+            f"Held back {counted(tally.held_back, 'unfamiliar alert')} and "
+            f"{counted(tally.held_back_flows, 'flow')} in all: their day has stronger ones. "
+            "`detect --scores` marks them."
+        )
+    flagged = f"Flagged {tally.flagged:,} of {tally.flows:,} flows"
+    return [*lines, f"{flagged}, in {counted(tally.alerts, 'alert')}."]
 
 
 def estimate_lines(estimates: Estimates) -> list[str]:
@@ -94,7 +101,7 @@ def estimate_lines(estimates: Estimates) -> list[str]:
     pending = f", {estimates.pending:,} to go" if estimates.pending else ""
     opening = (
         f"Of model {estimates.model}{'' if estimates.current else ' (no longer in use)'}, "
-        f"on {estimates.flows:,} flows, from {counted(estimates.answered, 'answer')}{pending}."
+        f"from {counted(estimates.answered, 'answer')}{pending}."
     )
     figures = (
         ("Precision", estimates.precision, ".1%", "of flagged flows are attacks"),
@@ -110,6 +117,7 @@ def estimate_lines(estimates: Estimates) -> list[str]:
             for name, at, form, meaning in figures
             if at
         ),
+        *([] if estimates.thin else [estimates.coverage]),
     ]
 
 

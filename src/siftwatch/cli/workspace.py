@@ -1,18 +1,21 @@
-"""`add`, `settings` and `status`: filling a workspace and looking into it."""
+"""`add`, `sources`, `settings` and `status`: filling a workspace and looking into it."""
 
+import os
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from siftwatch.cli.common import (
     DEFAULT_WORKSPACE,
     JsonOption,
+    SensorOption,
     WorkspaceOption,
     command_line,
     say,
     show_beside,
     show_json,
+    show_table,
 )
 from siftwatch.cli.reading import PathsArgument, reads_files
 from siftwatch.cli.wording import advice_line, estimate_lines, minute
@@ -20,6 +23,7 @@ from siftwatch.flows.options import ReadOptions
 from siftwatch.learner.methods import METHODS
 from siftwatch.wording import counted
 from siftwatch.workspace import Workspace
+from siftwatch.workspace.store.sources import Source
 
 app = typer.Typer()
 
@@ -49,6 +53,7 @@ def add(
     paths: PathsArgument,
     options: ReadOptions,
     workspace: WorkspaceOption = DEFAULT_WORKSPACE,
+    sensor: SensorOption = None,
     method: MethodOption = None,
     home: HomeOption = None,
     seed: SeedOption = None,
@@ -56,16 +61,62 @@ def add(
     """Take files or folders into the workspace. Creates it if need be."""
     with Workspace.filling(workspace) as opened:
         first = not opened.status().flows
-        added = opened.add(paths, method=method, home=_split(home), seed=seed, **asdict(options))
+        chosen: dict[str, Any] = {
+            "sensor": sensor,
+            "method": method,
+            "home": _split(home),
+            "seed": seed,
+        }
+        added = opened.add(paths, **chosen, **asdict(options))
     status = opened.status()
     repeats = f"; {added.repeats:,} were there already" if added.repeats else ""
     say(*added.summary.lines())
     say(f"Added {counted(added.flows, 'flow')}{repeats}. {workspace} now holds {status.flows:,}.")
+    if added.corrected:
+        say(f"Dropped {counted(added.corrected, 'flow')} of the same files' earlier reading.")
+    _say_set_aside(added.set_aside)
+    if added.suspects:
+        say(f"The detector suspects {added.suspects:,}. None counts as normal until answered.")
     _say_pruned(added.pruned)
+    if added.overdue:
+        say(
+            f"Kept {counted(added.overdue, 'flow')} older than the retention setting, because the "
+            "newest come after a long pause. If their dates are right, set the retention again."
+        )
     if first and status.home:
         say(f"Home networks: {', '.join(status.home)} (change them with `siftwatch settings`).")
     if first:
         say(f"Next: {command_line('review', workspace)}")
+
+
+@app.command()
+def sources(
+    workspace: WorkspaceOption = DEFAULT_WORKSPACE,
+    remove: Annotated[
+        int | None,
+        typer.Option(min=1, max=2**53, metavar="ID", help="Take it out, as if it was never added."),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List what was added or is watched, or take one source out again."""
+    opened = Workspace.open(workspace)
+    if remove:
+        removed = opened.remove(remove)
+        shared = (
+            f"; {removed.shared:,} stay, which another source has too" if removed.shared else ""
+        )
+        say(f"Removed source {remove} and {counted(removed.flows, 'flow')}{shared}.")
+        _say_set_aside(removed.set_aside)
+    if as_json:
+        show_json([asdict(source) for source in opened.sources()])
+    elif not remove:
+        show_table(
+            ["ID", "Sensor", "Flows", "First (UTC)", "Last (UTC)", "Files"],
+            (
+                (s.id, s.sensor, f"{s.flows:,}", minute(s.first), minute(s.last), _files(s))
+                for s in opened.sources()
+            ),
+        )
 
 
 @app.command()
@@ -116,6 +167,14 @@ def status(workspace: WorkspaceOption = DEFAULT_WORKSPACE, as_json: JsonOption =
             command_line("review --second-look", workspace),
         )
     _show_row("Audit", *estimate_lines(now.estimates))
+    if now.held_back:
+        _show_row(
+            "Held back",
+            f"{counted(now.held_back, 'unfamiliar flow')}, weaker than their day's alerts",
+        )
+    if now.dropped_alerts:
+        dropped = counted(now.dropped_alerts, "open alert")
+        _show_row("Dropped", f"{dropped}, over the inbox's limit or older than the retention")
     for watch in now.watches:
         seen = f"{watch.state} as of {minute(watch.at)} UTC, {counted(watch.flows, 'flow')}"
         _show_row("Watch", f"{watch.log}: {seen}", *watch.warnings)
@@ -123,6 +182,22 @@ def status(workspace: WorkspaceOption = DEFAULT_WORKSPACE, as_json: JsonOption =
 
 def _show_row(title: str, *lines: str) -> None:
     show_beside(f"{title:<11}", *lines)
+
+
+def _files(source: Source) -> str:
+    if source.watched:
+        return f"a sample of {source.paths[0]}, from watch"
+    if len(source.paths) < 2:
+        return "".join(source.paths) or "not recorded"
+    return f"{len(source.paths):,} in {os.path.commonpath(map(os.path.abspath, source.paths))}"
+
+
+def _say_set_aside(answers: int) -> None:
+    if answers:
+        say(
+            f"Set aside {counted(answers, 'answer')} on flows that are gone. They stay in "
+            "`labels export`, and count again if those flows are added again."
+        )
 
 
 def _say_pruned(flows: int) -> None:

@@ -48,8 +48,10 @@ class Context:
 
     def annotate(self, flows: pl.DataFrame) -> pl.DataFrame:
         """The flows with their context columns. A feature table comes back as it is."""
-        if not is_flows(flows):
-            return flows
+        return self.with_counts(flows) if is_flows(flows) else flows
+
+    def with_counts(self, flows: pl.DataFrame) -> pl.DataFrame:
+        """The same, for a frame that may have only the `INPUTS` columns."""
         flows = with_address_numbers(flows)
         values = dict(zip(COLUMNS, self._count(_as_state(flows)), strict=True))
         return flows.with_columns(pl.Series(name, values[name]) for name in CONTEXT)
@@ -94,7 +96,7 @@ def with_context(flows: pl.DataFrame) -> pl.DataFrame:
     order = np.argsort(flows["ts"].to_physical().to_numpy())
     places = np.empty_like(order)
     places[order] = np.arange(len(order))
-    counted = Context().annotate(flows.select(INPUTS)[order]).drop(INPUTS)
+    counted = Context().with_counts(flows.select(INPUTS)[order]).drop(INPUTS)
     return flows.with_columns(counted[places].get_columns())
 
 

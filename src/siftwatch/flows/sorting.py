@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain
-from typing import IO, Literal, NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -136,8 +136,9 @@ class _Sorter:
             # It has no name, so that it vanishes even if the process is killed.
             file = self._file = self._file or self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             start = file.tell()
-            compression: Literal["lz4"] | None = "lz4" if start > _PLAIN_BYTES else None
-            packed = rows.write_ipc(None, compression=compression)
+            packed = rows.write_ipc(
+                None, compression="lz4" if start > _PLAIN_BYTES else "uncompressed"
+            )
             size = file.write(packed.getbuffer())
             file.flush()
         except OSError as error:

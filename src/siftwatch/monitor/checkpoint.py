@@ -18,7 +18,7 @@ from filelock import FileLock, Timeout
 from siftwatch.errors import SiftwatchError
 from siftwatch.files import replacing, sweep
 
-FORMAT = 1
+FORMAT = 2
 _BYTES_A_SECOND = 200_000  # so a busy sensor's large state is saved rarely, and a small one at once
 _LONGEST_WAIT = 60
 
@@ -46,14 +46,16 @@ class Checkpoint:
             lock.release()
 
     def load(self) -> tuple[dict[str, Any], pl.DataFrame | None]:
-        """The saved state and the context's trail, both empty for a log never seen."""
+        """The saved state and the context's, both empty for a log never seen."""
         if not self.path.exists():
             return {}, None
         # Damage to a zip's index can raise nearly anything.
         with self.path.open("rb") as file, suppress(Exception), zipfile.ZipFile(file) as archive:
-            state, trail = json.loads(archive.read("state.json")), archive.read("trail")
+            state = json.loads(archive.read("state.json"))
+            if state["format"] == 1:
+                return _from_format_1(state), pl.read_ipc(archive.read("trail"))
             if state["format"] == FORMAT:
-                return state, pl.read_ipc(trail)
+                return state, pl.read_ipc(archive.read("context"))
         raise SiftwatchError(
             f"{self.path}: this checkpoint is damaged, or from a newer siftwatch. "
             f"Give --from-start to read {self._log} again."
@@ -62,14 +64,27 @@ class Checkpoint:
     def due(self, urgent: bool) -> bool:
         return time.monotonic() >= (self._soonest if urgent else self._latest)
 
-    def save(self, state: dict[str, Any], trail: pl.DataFrame) -> None:
+    def save(self, state: dict[str, Any], context: pl.DataFrame) -> None:
         began, packed = time.monotonic(), io.BytesIO()
-        trail.write_ipc(packed, compression="lz4")
+        context.write_ipc(packed, compression="lz4")
         with replacing(self.path) as file:
             with zipfile.ZipFile(file, "w") as archive:
                 archive.writestr("state.json", json.dumps({"format": FORMAT, **state}))
-                archive.writestr("trail", packed.getbuffer())
+                archive.writestr("context", packed.getbuffer())
             size = file.tell()
         ended = time.monotonic()
         self._soonest = ended + min(20 * (ended - began), _LONGEST_WAIT)
         self._latest = max(self._soonest, ended + min(size / _BYTES_A_SECOND, _LONGEST_WAIT))
+
+
+def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
+    """Its incidents went by the time elapsed in the log, which is the latest start less a shift."""
+    shown = state["incidents"]["shown"]
+    shift = max(shown["clock"]["recent"], default=0) - shown["clock"]["elapsed"]
+    opened = [[*row[:3], row[3] + shift, row[4] + shift, *row[5:]] for row in shown["open"]]
+    return {
+        "log": state["stream"],
+        "incidents": {"open": opened, "alerts": shown["alerts"]},
+        "told": {alert["id"]: [alert["flows"], alert["severity"]] for _, alert in shown["alerts"]},
+        "reported": state["reported"],
+    }

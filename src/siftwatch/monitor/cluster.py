@@ -1,31 +1,24 @@
-"""Detection on a Dask cluster: the same steps as on one machine, a part of the input at a time.
+"""Detection on a Dask cluster: workers parse and score, and this process does what goes in order.
 
-Workers read each part twice. The first pass returns only the part's last hour, from which this
-process works out the context that every part starts with; the second pass judges. No task depends
-on another's result, so losing a worker costs only the tasks that it was running.
+No task depends on another's result, so losing a worker costs only the tasks that it was running.
 """
 
-import io
 import logging
 import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, Executor
 from contextlib import contextmanager, suppress
-from functools import partial
 from importlib.metadata import version
 from typing import Any
 
 import polars as pl
 
 from siftwatch.errors import SiftwatchError
-from siftwatch.features.context import Context, extend_trail, marks_of
-from siftwatch.flows import Part, Paths, ReadOptions, ReadSummary, is_flows, partitions
-from siftwatch.learner.detector import Detector
-from siftwatch.monitor.batch import Batch, judge_batch
-from siftwatch.monitor.overlap import overlapped
+from siftwatch.flows import Part, Paths, ReadOptions, ReadSummary, partitions
+from siftwatch.overlap import overlapped
 from siftwatch.progress import task
 
-PART_BYTES = 256 << 20
+PART_BYTES = 64 << 20
 _PATIENCE = 20  # seconds to wait for the scheduler, and then for a first worker
 _DESERTED = 120  # seconds without any worker after which a run is given up
 
@@ -92,59 +85,31 @@ def _while_staffed(client: Any, executor: Executor, address: str) -> Iterator[No
         ended.set()
 
 
-class ClusterJudging:
-    """Iterates over the same judged flows as `Judging`, in the same order."""
+class ClusterReader:
+    """Iterates over the same flows as `Reader`, in the same order, parsed by these workers."""
 
     def __init__(
         self,
-        detector: Detector,
         paths: Paths,
         options: ReadOptions,
-        address: str,
+        workers: tuple[Executor, int],
         part_bytes: int = PART_BYTES,
     ) -> None:
-        self._detector, self._address = detector, address
-        self._parts = partitions(paths, options, part_bytes)
+        self._parts, self._workers = partitions(paths, options, part_bytes), workers
         self.summary = ReadSummary()
 
-    def __iter__(self) -> Iterator[Batch]:
-        parts, work = self._parts, partial(_judge_part, self._detector)
-        with (
-            connect(self._address) as (executor, slots),
-            task("Detecting on the cluster", sum(part.size for part in parts)) as advance,
-        ):
-            trails = _trails(overlapped(_last_marks, parts[:-1], executor, slots))
-            judged = overlapped(work, zip(parts, trails, strict=True), executor, slots)
-            for part, (batches, summary) in zip(parts, judged, strict=True):
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        parts = self._parts
+        with task("Reading on the cluster", sum(part.size for part in parts)) as advance:
+            read = overlapped(_read, parts, *self._workers)
+            for part, (batches, summary) in zip(parts, read, strict=True):
                 self.summary.merge(summary)
                 advance(part.size)
-                yield from batches
+                yield from map(pl.read_ipc, batches)
         self.summary.require_flows(parts[0].file.group or parts[0].file.name)
 
 
-def _trails(last_marks: Iterator[pl.DataFrame]) -> Iterator[bytes | None]:
-    """The context's state before each part, packed for the journey."""
-    trail = pl.DataFrame()
-    yield None
-    for marks in last_marks:
-        trail, packed = extend_trail(trail, marks), io.BytesIO()
-        trail.write_parquet(packed)
-        yield packed.getvalue() if trail.height else None
-
-
-def _last_marks(part: Part) -> pl.DataFrame:
-    trail = pl.DataFrame()
-    for flows in part.read(ReadSummary()):
-        if not is_flows(flows):
-            break
-        trail = extend_trail(trail, marks_of(flows))
-    return trail
-
-
-def _judge_part(
-    detector: Detector, job: tuple[Part, bytes | None]
-) -> tuple[list[Batch], ReadSummary]:
-    (part, trail), summary = job, ReadSummary()
-    context = Context(pl.read_parquet(trail) if trail else None)
-    annotated = map(context.annotate, part.read(summary))
-    return [judge_batch(detector, part.file.name, flows) for flows in annotated], summary
+def _read(part: Part) -> tuple[list[bytes], ReadSummary]:
+    summary = ReadSummary()
+    batches = [flows.write_ipc(None, compression="lz4").getvalue() for flows in part.read(summary)]
+    return batches, summary

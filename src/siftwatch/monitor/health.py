@@ -2,17 +2,14 @@
 
 import time
 from collections import Counter
+from datetime import datetime, timedelta
 
-import polars as pl
-
-from siftwatch.alerts.suspects import Judged
-from siftwatch.features.baseline import Baseline
-from siftwatch.features.clock import SECOND, Clock
+from siftwatch.alerts.pipeline import Scored
 from siftwatch.labels import UNFAMILIAR
 from siftwatch.wording import spell
 
 # Traffic is judged in spells of at least this long and this many flows, so a burst is no drift.
-SPELL = 3600 * SECOND
+SPELL = timedelta(hours=1)
 LEAST_FLOWS = 1000
 MOST_UNFAMILIAR = 0.2
 MOST_OUTSIDE = 0.75  # where a tenth of the taught traffic lies
@@ -31,20 +28,19 @@ class Drift:
 
     def __init__(self) -> None:
         self.warning: str | None = None
-        self._clock, self._began = Clock(), 0
+        self._began: datetime | None = None
         self._counts: Counter[str] = Counter()
 
-    def observe(
-        self, flows: pl.DataFrame, judged: Judged, threshold: float, baseline: Baseline
-    ) -> None:
-        ordinary = judged.scores <= threshold
+    def observe(self, batch: Scored) -> None:
+        ordinary, ranges = ~batch.attacks, batch.detector.baseline.ranges
         self._counts["flows"] += int(ordinary.sum())
-        self._counts[UNFAMILIAR] += int((judged.suspects["_family"] == UNFAMILIAR).sum())
-        for name in _STEADY.keys() & baseline.ranges.keys():
-            values, (low, _, high) = flows[name].to_numpy(), baseline.ranges[name]
+        self._counts[UNFAMILIAR] += int((batch.suspects["_family"] == UNFAMILIAR).sum())
+        for name in _STEADY.keys() & ranges.keys():
+            values, (low, _, high) = batch.flows[name].to_numpy(), ranges[name]
             self._counts[name] += int((ordinary & ((values < low) | (values > high))).sum())
-        self._clock.advance(judged.starts)
-        if self._clock.elapsed - self._began >= SPELL:
+        now = batch.flows["ts"][-1]
+        self._began = self._began or batch.flows["ts"][batch.flows.height // 2]
+        if abs(now - self._began) >= SPELL:
             self.conclude()
 
     def conclude(self) -> None:
@@ -66,7 +62,7 @@ class Drift:
             f"Traffic has drifted from what the detector was taught: {finding}. "
             "Add a recent log and answer some questions."
         )
-        self._began, self._counts = self._clock.elapsed, Counter()
+        self._began, self._counts = None, Counter()
 
 
 class Silence:

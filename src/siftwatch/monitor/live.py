@@ -1,27 +1,37 @@
-"""Detection on a growing log: the steps of `detect`, a piece at a time, with a checkpoint.
+"""Detection on a growing log: the pipeline of `detect`, a round at a time, with a checkpoint.
+
+A round is all that has been written since the last one, put in time order. So a backlog gives
+what `detect` gives, and a flow that is logged late is counted at its own start, among the flows
+known by then. What has been judged is not judged again.
 
 Alerts go out before the checkpoint that covers them is saved. So a crash can repeat a notice but
-never lose one, and the repeat has the same id, because the state it comes from is the same.
+never lose one.
 """
 
 import logging
+import os
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import polars as pl
 
 from siftwatch.alerts.alert import Alert
-from siftwatch.alerts.screening import ScreenedIncidents
-from siftwatch.flows import ReadOptions, ReadSummary, is_pipe
-from siftwatch.monitor.batch import Tally, judge_batch
+from siftwatch.alerts.pipeline import Pipeline, Scored, Tally, in_context, scored
+from siftwatch.alerts.suppression import hidden_alerts
+from siftwatch.features.context import Context
+from siftwatch.flows import LiveLog, ReadOptions, ReadSummary, is_pipe
 from siftwatch.monitor.checkpoint import Checkpoint
 from siftwatch.monitor.health import Drift, Silence
-from siftwatch.monitor.stream import LiveLog
-from siftwatch.monitor.supply import Supply, WorkspaceSupply, require_sensor
-from siftwatch.workspace.alerting.recording import Recording
+from siftwatch.monitor.model_source import ModelSource, WorkspaceModels, require_sensor
+from siftwatch.workspace.recording import Recording
+from siftwatch.workspace.store.sources import sensor_name
 
+ROUND_FLOWS = 16_000_000  # at most, so that even a huge backlog is saved now and then
+GROWTH = 10  # an ongoing alert is reported again when it has this many times the flows
+_BACKLOG = 1 << 20  # bytes in one read that show that more is waiting
+_PATIENCE = 1  # seconds for which a round goes on through smaller reads of a file
 _SKIPS_EVERY = 600  # seconds between reports of unreadable rows
 _RECOVERIES = {"drift": "Traffic is like what was taught again.", "silence": "Flows are back."}
 
@@ -29,35 +39,36 @@ log = logging.getLogger(__name__)
 
 
 class Watch:
-    """Hands `emit` each alert when it opens and when it ends. `state` holds checkpoints."""
+    """Hands `emit` each alert when it opens, grows much and ends. `state` holds checkpoints."""
 
     def __init__(
         self,
         path: Path,
-        supply: Supply,
+        models: ModelSource,
         emit: Callable[[list[Alert]], None],
         state: Path,
         options: ReadOptions | None = None,
         silence: float = 600,
+        sensor: str | None = None,
     ) -> None:
-        require_sensor(supply.detector, supply.name)
-        self._path, self._supply, self._emit = path, supply, emit
+        require_sensor(models.detector, models.name)
+        self._path, self._models, self._emit = path, models, emit
         self._name = "standard input" if str(path) == "-" else str(path)
-        self._options = options or ReadOptions()
+        self._options, self._sensor = options or ReadOptions(), sensor_name(sensor)
         self._checkpoint = None if is_pipe(path) else Checkpoint(state, path)
-        self._recording = None
-        if isinstance(supply, WorkspaceSupply):
-            name = self._name if str(path) == "-" else str(path.absolute())
-            self._recording = Recording(supply.workspace, name)
+        self._recording: Recording | None = None
         self._drift, self._silence = Drift(), Silence(self._name, silence)
         self._warnings: dict[str, str] = {}
-        self._skips_due, self._skips_told = 0.0, 0
-        self.tally = Tally()
-        self.suppressed = 0
+        self._skips_due, self._skips_told, self._gaps_told = 0.0, 0, 0
+        self._unsaved = self._urgent = self._rotated = self._at_end = False
 
     @property
     def summary(self) -> ReadSummary:
-        return self._reading.summary
+        return self._log.summary
+
+    @property
+    def tally(self) -> Tally:
+        return self._pipeline.tally
 
     def run(
         self, stopped: Callable[[], bool], *, once: bool = False, from_start: bool = False
@@ -66,103 +77,130 @@ class Watch:
         with ExitStack() as stack:
             if self._checkpoint:
                 stack.enter_context(self._checkpoint.claimed())
-            stream = self._resume(from_start)
-            stack.callback(stream.close)
-            unsaved = urgent = False
-            for self._reading in stream.readings(stopped, once):
-                if self._reading.flows.height:
-                    urgent |= self._detect(self._reading.flows)
-                urgent |= self._supply.refresh()
-                unsaved |= self._reading.size > 0
-                due = not self._checkpoint or self._reading.rotated or self._checkpoint.due(urgent)
-                if unsaved and due:
-                    self._save()
-                    unsaved = urgent = False
+            self._resume(from_start)
+            stack.enter_context(closing(self._log))
+            ending = False
+            while not ending:
+                # Asked first, so that what was written before a signal is still read.
+                ending = stopped()
+                flows = in_context(self._round(stopped, once), self._context)
+                for batch in scored(self._models.detector, flows, self._name):
+                    self._detect(batch)
+                    self._tend()
+                self._urgent |= self._models.refresh()
                 self._tend()
+                due = not self._checkpoint or self._rotated or self._checkpoint.due(self._urgent)
+                if self._unsaved and due:
+                    self._save()
+                if not (ending := ending or self._at_end) and not once:
+                    self._log.wait()
             self._finish()
 
-    def _resume(self, from_start: bool) -> LiveLog:
+    def _resume(self, from_start: bool) -> None:
         checkpoint = self._checkpoint
-        state, trail = checkpoint.load() if checkpoint and not from_start else ({}, None)
-        self._incidents = ScreenedIncidents(state.get("incidents"))
+        state, seen = checkpoint.load() if checkpoint and not from_start else ({}, None)
+        self._log = LiveLog(self._path, self._options, state.get("log"))
+        self._context, self._pipeline = Context(seen), Pipeline(state.get("incidents"))
+        # For each open alert, the flows and the severity that it was last reported with.
+        self._told: dict[str, list[int]] = state.get("told", {})
         # Alerts that an earlier stop reported as ended, and that have gained no flow since.
-        self._reported = set(state.get("reported", ()))
-        stream = LiveLog(self._path, self._name, self._options, state.get("stream", {}), trail)
-        self._reading = stream.opening()
+        self._ended = set(state.get("reported", ()))
+        if isinstance(self._models, WorkspaceModels):
+            name = self._name if str(self._path) == "-" else os.path.abspath(self._path)  # noqa: PTH100
+            database = self._models.workspace.database
+            self._recording = Recording(database, name, self._sensor, from_start)
         self._save()
         where = ", from where it was left" if state else ""
         where += " (it does not exist yet)" if checkpoint and not self._path.exists() else ""
-        log.info("Watching %s with %s%s.", self._name, self._supply.title, where)
-        return stream
+        log.info("Watching %s with %s%s.", self._name, self._models.title, where)
 
-    def _detect(self, flows: pl.DataFrame) -> bool:
-        """True if a notice went out."""
-        detector, version = self._supply.detector, self._supply.version
-        judged = judge_batch(detector, self._name, flows)[1]
-        found = self._incidents.update(judged, detector.baseline, self._supply.rules())
-        self._reported.difference_update(alert.id for alert in found.shown.grown)
+    def _round(self, stopped: Callable[[], bool], once: bool) -> Iterator[pl.DataFrame]:
+        count, behind = 0, time.monotonic()
+        while count < ROUND_FLOWS:
+            flows, size, rotated, self._at_end = self._log.read()
+            self._unsaved, self._rotated = self._unsaved or size > 0, self._rotated or rotated
+            if flows.height:
+                count += flows.height
+                yield flows
+            if once and not (size or self._log.piped):
+                self._log.refuse_strangers()
+                self._at_end = True
+            if size >= _BACKLOG or rotated or (once and size):
+                behind = time.monotonic()
+            elif self._log.piped or not size or time.monotonic() - behind > _PATIENCE:
+                return
+            if self._at_end or stopped():
+                return
+
+    def _detect(self, batch: Scored) -> None:
+        rules = self._models.rules()
         if self._recording:
-            self._recording.record(flows, judged, found, detector.model.threshold, version)
-        opened = [alert for alert in found.shown.opened if alert.ongoing]
-        told = self._notify([*found.shown.closed, *opened])
-        self._reported.difference_update(alert.id for alert in found.shown.closed)
-        self._silence.hear()
-        self._drift.observe(flows, judged, detector.model.threshold, detector.baseline)
-        self.tally.flows += flows.height
-        self.tally.flagged += found.shown.alert_ids.count()
-        self.tally.alerts += len(found.shown.opened)
-        self.suppressed += len(found.hidden.alert_ids)
-        return told
-
-    def _notify(self, alerts: list[Alert]) -> bool:
-        # A rule may have come since an alert opened.
-        rules = self._supply.rules() if alerts else ()
+            step = self._recording.step(self._pipeline, batch, rules, self._models.version)
+        else:
+            step = self._pipeline.step(batch, rules)
         news = [
             alert
-            for alert in alerts
-            if alert.id not in self._reported and not any(rule.covers(alert) for rule in rules)
+            for alert in step.grown
+            if alert.ongoing
+            and (alert.id not in self._told or alert.has_outgrown(GROWTH, *self._told[alert.id]))
         ]
-        if news:
+        self._told |= {alert.id: [alert.flows, alert.severity] for alert in news}
+        self._ended.difference_update(alert.id for alert in step.grown)
+        self._notify([*step.closed, *news])
+        for alert in step.closed:
+            self._told.pop(alert.id, None)
+            self._ended.discard(alert.id)
+        self._silence.hear()
+        self._drift.observe(batch)
+
+    def _notify(self, alerts: list[Alert]) -> None:
+        alerts = [alert for alert in alerts if not alert.rule and alert.id not in self._ended]
+        # A rule may have come since an alert opened.
+        hidden = {a.id for a, _ in hidden_alerts(alerts, self._models.rules() if alerts else ())}
+        if news := [alert for alert in alerts if alert.id not in hidden]:
             self._emit(news)
-        return bool(news)
+            self._urgent = True
 
     def _save(self, incidents: dict | None = None) -> None:
         if self._checkpoint:
             state = {
-                "stream": self._reading.state,
-                "incidents": incidents or self._incidents.state,
-                "reported": sorted(self._reported),
+                "log": self._log.state,
+                "incidents": incidents or self._pipeline.incidents.state,
+                "told": self._told,
+                "reported": sorted(self._ended),
             }
-            self._checkpoint.save(state, self._reading.trail())
+            self._checkpoint.save(state, self._context.state)
         if self._recording:
             self._recording.count_activity()
+        self._unsaved = self._urgent = self._rotated = False
 
-    def _tend(self) -> None:
+    def _tend(self, running: bool = True) -> None:
         """Say each warning once when it begins, and once when it is over."""
         said = {"drift": self._drift.warning, "silence": self._silence.warning}
-        warnings = {k: text for k, text in (said | {"model": self._supply.warning}).items() if text}
+        warnings = {k: text for k, text in (said | {"model": self._models.warning}).items() if text}
         for kind in warnings.keys() - self._warnings.keys():
             log.warning("%s", warnings[kind])
         for kind in (self._warnings.keys() - warnings.keys()) & _RECOVERIES.keys():
             log.info("%s", _RECOVERIES[kind])
-        self._warnings = warnings
+        for gap in self._log.gaps[self._gaps_told :]:
+            log.warning("Warning: %s", gap)
+        self._warnings, self._gaps_told = warnings, len(self._log.gaps)
         if time.monotonic() >= self._skips_due and self.summary.rows_skipped > self._skips_told:
             for line in self.summary.skipped_lines():
                 log.warning("%s", line)
             self._skips_due = time.monotonic() + _SKIPS_EVERY
             self._skips_told = self.summary.rows_skipped
         if self._recording:
-            self._recording.tend(self.tally.flows, list(warnings.values()))
+            self._recording.tend(self.tally.flows, [*warnings.values()], self._log.gaps, running)
 
     def _finish(self) -> None:
         """Report open incidents as ended, yet save them open: a restart carries them on."""
-        still_open = self._incidents.state
-        shown, hidden = self._incidents.finish()
-        self._notify(shown)
-        self._reported = {alert.id for alert in shown}
+        still_open = self._pipeline.incidents.state
+        closed = self._pipeline.finish().closed
+        self._notify(closed)
+        self._ended = {alert.id for alert in closed}
         self._drift.conclude()
-        self._tend()
-        self._save(still_open)
         if self._recording:
-            warnings = list(self._warnings.values())
-            self._recording.finish(shown + hidden, self._supply.version, self.tally.flows, warnings)
+            self._recording.store(closed, self._models.version)
+        self._tend(running=False)
+        self._save(still_open)

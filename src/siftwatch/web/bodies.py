@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from fastapi import Path, Query
 from pydantic import BaseModel, ConfigDict, Field
 
-from siftwatch.workspace.answers import LONGEST_FAMILY, LONGEST_NOTE
+from siftwatch.workspace.store.answers import LONGEST_FAMILY, LONGEST_NOTE
 
 LARGEST_NUMBER = 2**53
 Number = Annotated[int, Path(ge=-LARGEST_NUMBER, le=LARGEST_NUMBER)]

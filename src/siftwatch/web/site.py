@@ -11,12 +11,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from siftwatch.progress import inert
 from siftwatch.web import charts, wording
-from siftwatch.web.desk import Desk
+from siftwatch.web.queue import QuestionQueue
 from siftwatch.workspace import Workspace
-from siftwatch.workspace.alerting.inbox import Inbox
-from siftwatch.workspace.answers import LONGEST_FAMILY, LONGEST_NOTE, analyst
-from siftwatch.workspace.lookup.dossier import Dossiers
-from siftwatch.workspace.lookup.history import History
+from siftwatch.workspace.evidence import Lookup
+from siftwatch.workspace.inbox import Inbox
+from siftwatch.workspace.store.answers import LONGEST_FAMILY, LONGEST_NOTE, analyst
+from siftwatch.workspace.store.history import History
 
 PAGE_SIZE = 50
 
@@ -24,9 +24,9 @@ PAGE_SIZE = 50
 class Site:
     def __init__(self, workspace: Workspace, token: str) -> None:
         self.workspace = workspace
-        self.history = History(workspace)
+        self.history = History(workspace.database)
         self.inbox = Inbox(workspace)
-        self.desk = Desk(workspace)
+        self.queue = QuestionQueue(workspace)
         self.static = f"/static/{token}"
         self._token = token
         self._judge = ThreadPoolExecutor(1, "judging")
@@ -55,8 +55,8 @@ class Site:
         }
 
     @property
-    def dossiers(self) -> Dossiers:
-        return Dossiers(self.workspace, self.desk.snapshot)
+    def lookup(self) -> Lookup:
+        return Lookup(self.workspace, self.queue.snapshot)
 
     def judging(self) -> bool:
         """Whether the alerts are behind the detector. If so, they catch up in the background."""
@@ -79,7 +79,7 @@ class Site:
 
     def close(self) -> None:
         self._judge.shutdown(wait=False, cancel_futures=True)
-        self.desk.close()
+        self.queue.close()
 
 
 async def _site(request: Request) -> Site:

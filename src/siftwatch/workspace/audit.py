@@ -116,7 +116,9 @@ class Audit:
         if not (untaught := ~(attack | benign)).any():
             which = f" since {since:%Y-%m-%d %H:%M} UTC" if since else ""
             raise SiftwatchError(f"There are no unanswered flows{which} to audit. Add more logs.")
-        taught = [[int(known[side].sum()) for known in (attack, benign)] for side in (flagged, ~flagged)]
+        taught = [
+            [int(known[side].sum()) for known in (attack, benign)] for side in (flagged, ~flagged)
+        ]
         strata = stratify(scores[untaught], detector.model.threshold)
         return [rows[untaught][places] for places in strata], taught
 

@@ -83,7 +83,9 @@ def estimate(database: Database) -> Estimates:
     ]
     taught = [
         Stratum(flagged, attacks + benign, attacks, benign)
-        for flagged, (attacks, benign) in zip((True, False), json.loads(audit["taught"] or "[]"), strict=False)
+        for flagged, (attacks, benign) in zip(
+            (True, False), json.loads(audit["taught"] or "[]"), strict=False
+        )
         if attacks + benign
     ]
     thin, strata = too_thin(sampled), sampled + taught

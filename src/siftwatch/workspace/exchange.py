@@ -131,17 +131,25 @@ def _wanted_settings(database: Database, labels: pl.DataFrame, path: object) -> 
         if not all(type(given[name]) is int and given[name] >= 0 for name in ("seed", "retention")):
             raise ValueError
     except (ValueError, TypeError, AttributeError):
-        raise SiftwatchError(f"{path}: its column settings is damaged. Delete that column.") from None
+        raise SiftwatchError(
+            f"{path}: its column settings is damaged. Delete that column."
+        ) from None
     given |= {"home": networks or None, "retention": min(given["retention"], LONGEST_RETENTION)}
     _, first, last = Sources(database).stored()
-    if first and last and (read_time(last).date() - read_time(first).date()).days > given["retention"]:
+    if (
+        first
+        and last
+        and (read_time(last).date() - read_time(first).date()).days > given["retention"]
+    ):
         given["retention"] = 0
     own = _chosen_settings(database).keys() | AnswerLog(database).chosen_settings()
     return {n: given[n] for n, default in _DEFAULTS.items() if given[n] != default and n not in own}
 
 
 def _exported(database: Database) -> pl.DataFrame:
-    answers = pl.DataFrame(list(map(tuple, AnswerLog(database).in_force())), _EXPORTED, orient="row")
+    answers = pl.DataFrame(
+        list(map(tuple, AnswerLog(database).in_force())), _EXPORTED, orient="row"
+    )
     if not (settings := _chosen_settings(database)):
         return answers
     first = pl.int_range(pl.len()) == 0

@@ -106,7 +106,7 @@ class Inbox:
         log, verdict = self._workspace.log, _VERDICTS.get(verdict, verdict)
         with self._db.writing():
             alert = self.get(alert_id)
-            if flows and alert.has_outgrown(flows, alert.severity, _OUTGROWN):
+            if flows and alert.has_outgrown(_OUTGROWN, flows, alert.severity):
                 raise SiftwatchError(
                     f"This alert has grown from {counted(flows, 'flow')} to {alert.flows:,} since "
                     "it was shown, so nothing was recorded. Look at it again."

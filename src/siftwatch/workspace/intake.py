@@ -33,7 +33,12 @@ class Change(NamedTuple):
 
 
 def add(
-    database: Database, reader: Reader, name: object, sensor: str, model: int | None, who: str | None
+    database: Database,
+    reader: Reader,
+    name: object,
+    sensor: str,
+    model: int | None,
+    who: str | None,
 ) -> Change:
     """Store the flows that are new. The caller holds the lock on adding.
 
@@ -200,7 +205,9 @@ class _TableIndex:
         return found, firsts[which]
 
     def _hashes(self, rows: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-        return rows["uid"].hash().to_numpy(), rows.select("uid", *self._features).hash_rows().to_numpy()
+        return rows["uid"].hash().to_numpy(), rows.select(
+            "uid", *self._features
+        ).hash_rows().to_numpy()
 
 
 def _corrections(sources: Sources, files: list[File], sensor: str) -> tuple[list[Correction], bool]:

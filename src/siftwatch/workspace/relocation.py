@@ -54,7 +54,9 @@ class Relocation:
                 if not part.whole and self.dropped & part.rows:
                     flows = store.read(part)
                     rest = flows.filter(~self.dropped.holds(flows[ROW]))
-                    store.replace([part], [store.write(rest, part.sensor, False)] if len(rest) else [])
+                    store.replace(
+                        [part], [store.write(rest, part.sensor, False)] if len(rest) else []
+                    )
 
     def stage_watch(self, source: int) -> None:
         sample = [part for part in self._store.parts if part.source == source]
@@ -82,7 +84,9 @@ class Relocation:
         loose = RowSet.union([sampled, examined])
         known = self._log.identify(loose.at(np.arange(len(loose))).tolist())
         flows = pl.DataFrame(
-            list(map(tuple, known)), {ROW: pl.Int64, "uid": pl.String, "ts": pl.String}, orient="row"
+            list(map(tuple, known)),
+            {ROW: pl.Int64, "uid": pl.String, "ts": pl.String},
+            orient="row",
         )
         timed = flows.with_columns(pl.col("ts").str.to_datetime(ISO_TIME).cast(TIME))
         identity = timed.drop(ROW) if flows["ts"].count() else flows.select("uid")
@@ -119,7 +123,9 @@ class Relocation:
             for part in store.added
             if rows & part.rows
         )
-        found = found.filter(rows.holds(found[ROW])) if found.height else like.select(columns).clear()
+        found = (
+            found.filter(rows.holds(found[ROW])) if found.height else like.select(columns).clear()
+        )
         return found.sort("ts", "uid").with_columns(rank=pl.int_range(pl.len()).over(_ENDS))
 
 

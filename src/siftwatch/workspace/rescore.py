@@ -54,7 +54,9 @@ def rescore(
     return found
 
 
-def scored_timelines(store: FlowStore, detector: Detector, doing: str) -> Iterator[Iterator[Scored]]:
+def scored_timelines(
+    store: FlowStore, detector: Detector, doing: str
+) -> Iterator[Iterator[Scored]]:
     """For each sensor, its added flows in time order."""
     with task(doing, sum(part.flows for part in store.parts if part.whole)) as advance:
 

@@ -75,7 +75,9 @@ def _prune_added(database: Database, asked: bool) -> int:
             recent, examined = flows.filter(~old), flows.filter(old, pl.col(ROW).is_in(spared))
             gone.append(part.rows - RowSet.of(stacked([recent, examined])[ROW]))
             kept = ((recent, True), (examined, False))
-            store.replace([part], [store.write(f, part.sensor, whole) for f, whole in kept if len(f)])
+            store.replace(
+                [part], [store.write(f, part.sensor, whole) for f, whole in kept if len(f)]
+            )
         _merge_spared(store)
         pruned = RowSet.union(gone)
         with database.writing():

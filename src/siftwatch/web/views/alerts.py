@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
+from pydantic import Field
 
 from siftwatch.web.bodies import (
     LARGEST_NUMBER,
@@ -16,11 +17,16 @@ from siftwatch.web.bodies import (
     Text,
 )
 from siftwatch.web.site import PAGE_SIZE, Here
-from siftwatch.workspace.alerting.suppressions import Suppression, Suppressions
+from siftwatch.workspace.store.rules import Suppression
+from siftwatch.workspace.suppressions import Suppressions
 
 pages, api = APIRouter(), APIRouter()
 State = Literal["open", "confirmed", "dismissed", "suppressed"]
 RuleId = Annotated[int | None, Query(ge=0, le=LARGEST_NUMBER)]
+
+
+class Triaging(Answering):
+    flows: int | None = Field(None, ge=1, le=LARGEST_NUMBER)  # that the alert had when it was read
 
 
 class Suppressing(Signed):
@@ -47,7 +53,7 @@ def alerts_page(
         rule=rule,
         rules=known,
         total=total,
-        watches=site.workspace.status().watches,
+        status=site.workspace.status(),
         **found,
     )
 
@@ -75,11 +81,11 @@ def alerts(
 def one_alert(site: Here, alert: str) -> dict[str, Any]:
     """An alert, and a spread of its stored flows."""
     entry = site.inbox.get(alert)
-    return {"alert": entry, "flows": list(site.dossiers.listed(site.inbox.rows(alert)).values())}
+    return {"alert": entry, "flows": list(site.lookup.listed(site.inbox.rows(alert)).values())}
 
 
 @api.post("/alerts/{alert}/answer")
-def triage(site: Here, alert: str, body: Answering) -> Done:
+def triage(site: Here, alert: str, body: Triaging) -> Done:
     """Confirm (`attack`) or dismiss (`benign`) an alert, which teaches the detector."""
     return Done(action=site.inbox.triage(alert, **dict(body)))
 
@@ -87,17 +93,17 @@ def triage(site: Here, alert: str, body: Answering) -> Done:
 @api.get("/suppressions")
 def rules(site: Here) -> list[Suppression]:
     """The rules, and how much each hides."""
-    return Suppressions(site.workspace).rules()
+    return Suppressions(site.workspace.database).rules()
 
 
 @api.post("/suppressions")
 def suppress(site: Here, body: Suppressing) -> Suppression:
     """Hide the alerts that meet every condition given. It teaches nothing."""
-    return Suppressions(site.workspace).add(**dict(body))
+    return Suppressions(site.workspace.database).add(**dict(body))
 
 
 @api.post("/suppressions/{rule}/remove")
 def unsuppress(site: Here, rule: Number, body: Signed) -> dict[str, int]:
     """Remove a rule, and bring back what it hid."""
-    Suppressions(site.workspace).remove(rule, body.who)
+    Suppressions(site.workspace.database).remove(rule, body.who)
     return {"removed": rule}

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from siftwatch.web.bodies import LARGEST_NUMBER, Answering, Done, Limit, Name, Number, Signed
 from siftwatch.web.site import PAGE_SIZE, Here
-from siftwatch.workspace.lookup.history import Family, HistoryEntry
+from siftwatch.workspace.store.history import Family, HistoryEntry
 
 pages, api = APIRouter(), APIRouter()
 Before = Annotated[int | None, Query(ge=0, le=LARGEST_NUMBER)]
@@ -26,7 +26,7 @@ def history_page(
         request,
         "history.html",
         entries=entries,
-        flows=site.dossiers.listed([entry.row or 0 for entry in entries if entry.flows == 1]),
+        flows=site.lookup.listed([entry.row or 0 for entry in entries if entry.flows == 1]),
         families=site.history.families(),
         analysts=site.history.analysts(),
         before=before,

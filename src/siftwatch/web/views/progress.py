@@ -7,7 +7,8 @@ from fastapi import APIRouter, Request, Response
 from siftwatch.web.bodies import Limit, Signed
 from siftwatch.web.site import Here
 from siftwatch.workspace import Question, Status
-from siftwatch.workspace.auditing.audit import MOST_DRAWN, USUAL_SIZE, Audit
+from siftwatch.workspace.audit import Audit
+from siftwatch.workspace.store.audits import MOST_DRAWN, USUAL_SIZE
 
 pages, api = APIRouter(), APIRouter()
 _BUCKETS = 72

@@ -6,11 +6,11 @@ from fastapi import APIRouter, Header, Request, Response
 from pydantic import Field
 
 from siftwatch.web.bodies import Answering, Done, Limit, Number, Offset, Signed
-from siftwatch.web.desk import Mode
+from siftwatch.web.queue import Mode
 from siftwatch.web.site import PAGE_SIZE, Here
 from siftwatch.workspace import Question
-from siftwatch.workspace.lookup.activity import Activity, activity
-from siftwatch.workspace.lookup.search import answer_flow
+from siftwatch.workspace.activity import Activity, activity
+from siftwatch.workspace.search import answer_flow
 
 pages, api = APIRouter(), APIRouter()
 Tab = Annotated[str | None, Header(alias="Siftwatch-Tab", pattern="^[0-9a-z]{1,32}$")]
@@ -27,35 +27,35 @@ def question_page(
     request: Request, site: Here, tab: Tab = None, mode: Mode = "questions"
 ) -> Response:
     try:
-        question = site.desk.current(tab, mode, _PATIENCE) if tab else None
+        question = site.queue.current(tab, mode, _PATIENCE) if tab else None
     except TimeoutError:
         tab = None
     if not tab:
-        return site.page(request, "learning.html", first=not site.desk.warm)
+        return site.page(request, "learning.html", first=not site.queue.warm)
     if not question:
         return site.page(request, "finished.html", mode=mode, skipped=site.workspace.log.skipped())
-    dossier = site.dossiers.dossier(question.row)
-    return site.page(request, "question.html", question=question, dossier=dossier, mode=mode)
+    evidence = site.lookup.evidence(question.row)
+    return site.page(request, "question.html", question=question, evidence=evidence, mode=mode)
 
 
 @pages.post("/leave", status_code=204)
 def leave(site: Here, tab: Tab = None) -> None:
-    site.desk.leave(tab or "")
+    site.queue.leave(tab or "")
 
 
 @pages.get("/flows/{row}")
 def flow_page(request: Request, site: Here, row: Number) -> Response:
-    site.desk.renew_snapshot(_GLANCE)
-    learning = not site.desk.snapshot
-    return site.page(request, "flow.html", dossier=site.dossiers.dossier(row), learning=learning)
+    site.queue.renew_snapshot(_GLANCE)
+    learning = not site.queue.snapshot
+    return site.page(request, "flow.html", evidence=site.lookup.evidence(row), learning=learning)
 
 
 @pages.get("/flows/{row}/alike")
 def alike_page(request: Request, site: Here, row: Number, offset: Offset = 0) -> Response:
-    site.desk.renew_snapshot(_GLANCE)
-    if not site.desk.snapshot:
+    site.queue.renew_snapshot(_GLANCE)
+    if not site.queue.snapshot:
         return site.page(request, "learning.html", first=True)
-    alike, members = site.dossiers.alike(row, PAGE_SIZE, offset)
+    alike, members = site.lookup.alike(row, PAGE_SIZE, offset)
     return site.page(request, "alike.html", row=row, alike=alike, members=members, offset=offset)
 
 
@@ -83,25 +83,25 @@ def answer(site: Here, question: str, body: Answering) -> Done:
 
 
 @api.get("/flows/{row}")
-def dossier(site: Here, row: Number) -> dict[str, Any]:
+def evidence(site: Here, row: Number) -> dict[str, Any]:
     """A stored flow, its answer, and the evidence on it."""
-    site.desk.renew_snapshot()
-    found = site.dossiers.dossier(row)
+    site.queue.renew_snapshot()
+    found = site.lookup.evidence(row)
     return vars(found) | {"standouts": [standout._asdict() for standout in found.standouts]}
 
 
 @api.get("/flows/{row}/alike")
 def alike(site: Here, row: Number, limit: Limit = PAGE_SIZE, offset: Offset = 0) -> dict[str, Any]:
     """The flows that a question about this one stands for."""
-    site.desk.renew_snapshot()
-    summary, members = site.dossiers.alike(row, limit, offset)
+    site.queue.renew_snapshot()
+    summary, members = site.lookup.alike(row, limit, offset)
     return {"alike": summary, "flows": members}
 
 
 @api.get("/flows/{row}/activity")
 def host_activity(site: Here, row: Number) -> Activity:
     """What the host at the flow's home end was doing in the hours around it."""
-    return activity(site.workspace, site.dossiers.frame(row))
+    return activity(site.workspace, site.lookup.frame(row))
 
 
 @api.post("/flows/{row}/answer")

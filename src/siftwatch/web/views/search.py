@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from siftwatch.errors import SiftwatchError
 from siftwatch.web.bodies import LARGEST_NUMBER, Answering, Limit, Offset, Text
 from siftwatch.web.site import PAGE_SIZE, Here
-from siftwatch.workspace.lookup.search import Filter, answer_matches, find
+from siftwatch.workspace.search import Filter, answer_matches, find
 
 pages, api = APIRouter(), APIRouter()
 
@@ -56,7 +56,7 @@ def search(
 ) -> dict[str, Any]:
     """Stored flows that match, in the order they were added."""
     total, rows, through = find(site.workspace, Filter(**dict(wanted)), limit, offset)
-    return {"total": total, "through": through, "flows": list(site.dossiers.listed(rows).values())}
+    return {"total": total, "through": through, "flows": list(site.lookup.listed(rows).values())}
 
 
 @api.post("/flows/answer")

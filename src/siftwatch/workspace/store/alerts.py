@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from siftwatch.alerts.alert import Alert
-from siftwatch.labels import UNFAMILIAR
 from siftwatch.workspace.store.database import Damaged, Database
 
 STATES = ("open", "confirmed", "dismissed", "suppressed")
@@ -105,7 +104,7 @@ class AlertStore:
         rows = [
             (
                 *(a.id, watched, source, model, a.family, a.severity),
-                *(a.strength * (a.family == UNFAMILIAR), a.start, a.end, a.flows),
+                *(a.unfamiliarity, a.start, a.end, a.flows),
                 *(json.dumps(vars(a), separators=(",", ":")), members and members[a.id]),
             )
             for a in alerts
@@ -113,7 +112,8 @@ class AlertStore:
         with self._db.writing() as connection:
             settled = set(
                 self._db.column(
-                    "SELECT id FROM alerts JOIN triaged ON alert = number WHERE watched = ?", watched
+                    "SELECT id FROM alerts JOIN triaged ON alert = number WHERE watched = ?",
+                    watched,
                 )
             )
             rows = [row for row in rows if row[0] not in settled]
@@ -182,8 +182,8 @@ class AlertStore:
     def count_activity(self, minutes: Iterable[Minute], source: int = 0) -> None:
         with self._db.writing() as connection:
             connection.executemany(
-                "INSERT INTO activity VALUES (?,?,?,?,?) ON CONFLICT (source, minute) DO UPDATE SET "
-                "flows = flows + ?3, flagged = flagged + ?4, held_back = held_back + ?5",
+                "INSERT INTO activity VALUES (?,?,?,?,?) ON CONFLICT (source, minute) DO UPDATE "
+                "SET flows = flows + ?3, flagged = flagged + ?4, held_back = held_back + ?5",
                 ((source, *minute) for minute in minutes),
             )
 
@@ -248,7 +248,8 @@ class AlertStore:
 def _entry(content: dict[str, Any], row: Any) -> InboxAlert:
     standing = {name: row[name] for name in ("state", "model", "action", "rule")}
     ongoing = content["ongoing"] and not row["action"]  # what follows a verdict is a new alert
-    return InboxAlert(**content | standing | {"watched": bool(row["watched"]), "ongoing": ongoing})
+    standing |= {"watched": bool(row["watched"]), "ongoing": ongoing}
+    return InboxAlert(**content | standing)
 
 
 def _within(inner: Sequence[Alert], outer: Sequence[Alert]) -> Iterable[tuple[Alert, Alert]]:

@@ -31,7 +31,8 @@ ROW = "_row"
 DAY = 86_400 * 10**6
 _TRIES = 5
 
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 _unpacked = lru_cache(1 << 12)(RowSet.unpack)
 
 
@@ -117,7 +118,7 @@ class FlowStore:
         return stacked(found).sort(ROW)
 
     def locate(self, flows: pl.DataFrame, parts: Iterable[Part]) -> pl.Series:
-        """For flows given by their `identity_of` columns alone: their rows in the parts, or null."""
+        """The row in these parts, or null, of flows that are given by `identity_of` alone."""
         if "ts" in (identity := flows.columns):
             starts = np.sort(flows["ts"].to_physical().to_numpy())
             parts = [p for p in parts if np.ptp(np.searchsorted(starts, [p.first, p.last + 1]))]
@@ -138,7 +139,7 @@ class FlowStore:
     def write(
         self, flows: pl.DataFrame, sensor: str, whole: bool = True, source: int | None = None
     ) -> Part:
-        """Put flows on disk, in the order of `order_key`. They join the workspace through `parts`."""
+        """Put flows, sorted by `order_key`, on disk. `replace` then lists the new part."""
         self.folder.mkdir(mode=0o700, exist_ok=True)
         content, keys = _to_parquet(flows), flows[order_key(flows)].to_physical()
         stem = f"{abs(flows[ROW][0]):012}" if source is None else f"watch-{source}"

@@ -70,8 +70,9 @@ class History:
     def verdicts(self, rows: Sequence[int]) -> dict[int, Verdict]:
         """The answers in force on those of these flows that have one."""
         found = self._db.rows(
-            f"SELECT row, v.label, {SIGNED}, action FROM verdicts v JOIN answers USING (row, action) "
-            "JOIN actions ON id = action WHERE row IN (SELECT value FROM json_each(?))",
+            f"SELECT row, v.label, {SIGNED}, action FROM verdicts v "
+            "JOIN answers USING (row, action) JOIN actions ON id = action "
+            "WHERE row IN (SELECT value FROM json_each(?))",
             json.dumps(list(rows)),
         )
         return {row: Verdict(*rest) for row, *rest in found}

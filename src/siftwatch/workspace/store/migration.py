@@ -33,8 +33,8 @@ _COPIED = {
     "answers": "SELECT *, NULL FROM old_answers",
     "audits": "SELECT *, NULL FROM old_audits",
     "alerts": "SELECT rowid, id, watched, iif(watched, :watch, NULL), model, family, severity, 0, "
-    "json_extract(content, '$.start'), last_ts, flows, content, iif(watched, NULL, as_set(members)), "
-    "NULL FROM old_alerts",
+    "json_extract(content, '$.start'), last_ts, flows, content, "
+    "iif(watched, NULL, as_set(members)), NULL FROM old_alerts",
     "alert_flows": "SELECT a.rowid, n, flow FROM old_alert_flows JOIN old_alerts a ON id = alert",
     "hidden": "SELECT a.rowid, rule FROM old_hidden JOIN old_alerts a ON id = alert",
     "triages": "SELECT action, a.rowid, confirmed FROM old_triages JOIN old_alerts a ON id = alert",
@@ -131,7 +131,9 @@ class _Format1:
                     starts = pl.col("ts").dt.epoch("us")
                     add = np.searchsorted(self._edges, flows[ROW].to_numpy(), side="right") - 1
                     self._spans.append(
-                        flows.group_by(add=pl.Series(add)).agg(first=starts.min(), last=starts.max())
+                        flows.group_by(add=pl.Series(add)).agg(
+                            first=starts.min(), last=starts.max()
+                        )
                     )
                     self.spared.append(flows.filter(starts < whole_from))
                     flows = flows.filter(starts >= whole_from).drop(registry.CONTEXT, strict=False)
@@ -150,7 +152,7 @@ class _Format1:
                 self._sources.describe(number, len(rows), *spans.get(place, (None, None)))
 
     def record_watches(self, store: FlowStore) -> int | None:
-        """It kept the flows and alerts of all watches together. They go to the latest one's source."""
+        """It kept all watches' flows and alerts together. They go to the latest one's source."""
         number, blob = None, self._db.value("SELECT flows FROM old_kept")
         for log, *report in self._db.rows("SELECT * FROM old_watches ORDER BY at"):
             number = self._sources.watching(log, DEFAULT_SENSOR)
@@ -171,7 +173,9 @@ class _Format1:
             return 0
         examined = self._db.column("SELECT row FROM examined")
         others = store.scan(parts).filter(~pl.col(ROW).is_in(examined))
-        return others.select(pl.col("ts").min().dt.truncate("1d").dt.epoch("us")).collect().item() or 0
+        return (
+            others.select(pl.col("ts").min().dt.truncate("1d").dt.epoch("us")).collect().item() or 0
+        )
 
 
 def _set_tables_aside(connection: Connection) -> list[str]:

@@ -58,7 +58,7 @@ class LiveSample:
         return stacked(store.read(part) for part in store.parts if part.source == self._source)
 
     def _with(self, store: FlowStore, flows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """The sample with those flows that are stored nowhere yet, and the flows with their rows."""
+        """The sample with the flows that are stored nowhere yet; and the flows with their rows."""
         flows = conform(flows).unique(_IDENTITY, maintain_order=True)
         rows = store.locate(flows.select(_IDENTITY), store.added)
         rows = rows.fill_null(store.locate(flows.select(_IDENTITY), store.parts))
@@ -68,8 +68,10 @@ class LiveSample:
 
     def _save(self, store: FlowStore, sample: pl.DataFrame) -> None:
         old = [part for part in store.parts if part.source == self._source]
-        if sum(part.flows for part in old) == sample.height == sum(
-            part.rows.holds(sample[ROW]).sum() for part in old
+        if (
+            sum(part.flows for part in old)
+            == sample.height
+            == sum(part.rows.holds(sample[ROW]).sum() for part in old)
         ):
             return  # a new part would make every review page learn again
         sources, new = Sources(self._db), []

@@ -69,7 +69,9 @@ class Sources:
             rows = self._db.rows(
                 "SELECT id, sensor, watched, first_ts, last_ts, flows FROM sources ORDER BY id"
             )
-        return [Source(n, name, bool(live), paths.get(n, []), *rest) for n, name, live, *rest in rows]
+        return [
+            Source(n, name, bool(live), paths.get(n, []), *rest) for n, name, live, *rest in rows
+        ]
 
     def get(self, number: int) -> Source:
         for source in self.all():
@@ -107,21 +109,31 @@ class Sources:
         return self._db.value("SELECT max(renewed) FROM sources") or 0
 
     def create(
-        self, sensor: str, action: int, renewed: int | None, model: int | None, watched: bool = False
+        self,
+        sensor: str,
+        action: int,
+        renewed: int | None,
+        model: int | None,
+        watched: bool = False,
     ) -> int:
-        return self._db.insert("sources", sensor, watched, action, renewed, 0, None, None, model, None)
+        return self._db.insert(
+            "sources", sensor, watched, action, renewed, 0, None, None, model, None
+        )
 
     def watching(self, log: str, sensor: str) -> int:
         """The source that stands for a watched log. It is made if need be."""
         with self._db.writing():
             number = self._db.value(
-                "SELECT source FROM files JOIN sources s ON s.id = source WHERE watched AND path = ?",
+                "SELECT source FROM files JOIN sources s ON s.id = source "
+                "WHERE watched AND path = ?",
                 log,
             )
             if not number:
                 number = self.create(sensor, self._db.last_action, None, None, watched=True)
                 self.add_files([File(None, number, log, None, None, None, b"")])
-            self._db.rows("UPDATE sources SET sensor = ?1 WHERE id = ?2 AND sensor != ?1", sensor, number)
+            self._db.rows(
+                "UPDATE sources SET sensor = ?1 WHERE id = ?2 AND sensor != ?1", sensor, number
+            )
         return number
 
     def describe(self, number: int, flows: int, first: int | None, last: int | None) -> None:

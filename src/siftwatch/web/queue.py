@@ -9,16 +9,16 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from siftwatch.workspace import Question, Workspace
-from siftwatch.workspace.auditing.audit import Audit
-from siftwatch.workspace.lookup.dossier import Snapshot
-from siftwatch.workspace.lookup.history import History
-from siftwatch.workspace.questions import LEASE, Questions
+from siftwatch.workspace.audit import Audit
+from siftwatch.workspace.evidence import Snapshot
+from siftwatch.workspace.store.history import History
+from siftwatch.workspace.store.questions import LEASE, Questions
 
 Mode = Literal["questions", "second-looks", "audit"]
 _ASKER = "tab "
 _BATCH = 10
 _REMEMBERED = 200  # questions shown in one tab that an undo brings back
-_MOST_SEATS = 64
+_MOST_SESSIONS = 64
 
 
 class _Offer(NamedTuple):
@@ -27,7 +27,7 @@ class _Offer(NamedTuple):
 
 
 @dataclass
-class _Seat:
+class _Session:
     """One tab, working through one kind of question."""
 
     asker: str
@@ -40,14 +40,14 @@ class _Seat:
     seen: float = 0.0  # zero once the tab has left
 
 
-class Desk:
+class QuestionQueue:
     """Every answer starts a retraining, whose questions replace those waiting when it ends."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._history = History(workspace)
+        self._history = History(workspace.database)
         self._questions = Questions(workspace.database)
-        self._seats: dict[tuple[str, Mode], _Seat] = {}
+        self._sessions: dict[tuple[str, Mode], _Session] = {}
         self._lock = threading.Lock()
         self._trainer = ThreadPoolExecutor(1, "training")
         self.snapshot: Snapshot | None = None
@@ -59,19 +59,19 @@ class Desk:
     def current(self, tab: str, mode: Mode, patience: float) -> Question | None:
         """The question to show, or None if none is left. `TimeoutError` while it is on its way."""
         with self._lock:
-            seat = self._seat(tab, mode)
-            question = self._advance(seat)
-            self._order_refill(seat)
-            refills = list(seat.refills)
+            session = self._session(tab, mode)
+            question = self._advance(session)
+            self._order_refill(session)
+            refills = list(session.refills)
         for refill in () if question else refills:
             error = refill.exception(patience)
             with self._lock:
-                if question := self._advance(seat):
+                if question := self._advance(session):
                     return question
-                if not seat.seen:  # word of a reload's leaving came after its return
+                if not session.seen:  # on a reload, the old page's goodbye can arrive last
                     raise TimeoutError
                 if refill is refills[-1]:
-                    seat.refilled_for = None  # so that a reload tries again
+                    session.refilled_for = None  # so that a reload tries again
                     if error:
                         raise error
         return question
@@ -87,81 +87,83 @@ class Desk:
     def leave(self, tab: str) -> None:
         """Let others have a tab's questions. If it comes back, it carries on where it was."""
         with self._lock:
-            for key in [key for key in self._seats if key[0] == tab]:
-                self._vacate(self._seats[key])
+            for key in [key for key in self._sessions if key[0] == tab]:
+                self._release(self._sessions[key])
 
     def close(self) -> None:
         self._trainer.shutdown(wait=False, cancel_futures=True)
         self._questions.release(_ASKER)
 
-    def _seat(self, tab: str, mode: Mode) -> _Seat:
-        if (tab, mode) not in self._seats and len(self._seats) >= _MOST_SEATS:
-            self._vacate(self._seats.pop(min(self._seats, key=lambda key: self._seats[key].seen)))
-        seat = self._seats.setdefault((tab, mode), _Seat(f"{_ASKER}{tab} {mode}", mode))
-        seat.seen = time.time()
-        return seat
+    def _session(self, tab: str, mode: Mode) -> _Session:
+        if (tab, mode) not in self._sessions and len(self._sessions) >= _MOST_SESSIONS:
+            self._release(
+                self._sessions.pop(min(self._sessions, key=lambda key: self._sessions[key].seen))
+            )
+        session = self._sessions.setdefault((tab, mode), _Session(f"{_ASKER}{tab} {mode}", mode))
+        session.seen = time.time()
+        return session
 
-    def _vacate(self, seat: _Seat) -> None:
-        seat.seen, seat.waiting, seat.refilled_for = 0.0, [], None
-        self._questions.release(seat.asker)
+    def _release(self, session: _Session) -> None:
+        session.seen, session.waiting, session.refilled_for = 0.0, [], None
+        self._questions.release(session.asker)
 
-    def _advance(self, seat: _Seat) -> Question | None:
+    def _advance(self, session: _Session) -> Question | None:
         """The first question shown and still open, which an undo reopens; or else the next."""
-        offers = [*seat.shown, *seat.waiting]
+        offers = [*session.shown, *session.waiting]
         answered = self._history.last_answered([offer.question.row for offer in offers])
         recently = time.time() - LEASE.total_seconds()
         elsewhere = {
             other.current.row
-            for other in self._seats.values()
-            if other is not seat and other.mode == seat.mode
+            for other in self._sessions.values()
+            if other is not session and other.mode == session.mode
             if other.current and other.seen > recently
         }
-        seat.current = None
+        session.current = None
         for place, (question, since) in enumerate(offers):
             if answered.get(question.row, 0) <= since and question.row not in elsewhere:
-                if place >= len(seat.shown):
-                    seat.shown.append(seat.waiting.pop(place - len(seat.shown)))
-                seat.current = question
+                if place >= len(session.shown):
+                    session.shown.append(session.waiting.pop(place - len(session.shown)))
+                session.current = question
                 break
-        return seat.current
+        return session.current
 
-    def _order_refill(self, seat: _Seat) -> None:
-        if seat.refilled_for == (latest := self._history.last_action):
+    def _order_refill(self, session: _Session) -> None:
+        if session.refilled_for == (latest := self._workspace.database.last_action):
             return
-        seat.refilled_for = latest
-        seat.refills = deque(refill for refill in seat.refills if not refill.done())
+        session.refilled_for = latest
+        session.refills = deque(refill for refill in session.refills if not refill.done())
         # One that has not started yet will see this answer too.
-        if all(refill.running() or refill.done() for refill in seat.refills):
-            seat.refills.append(self._trainer.submit(self._refill, seat))
+        if all(refill.running() or refill.done() for refill in session.refills):
+            session.refills.append(self._trainer.submit(self._refill, session))
 
-    def _refill(self, seat: _Seat) -> None:
-        since = self._history.last_action
+    def _refill(self, session: _Session) -> None:
+        since = self._workspace.database.last_action
         with self._workspace.trained():
-            snapshot, questions = self._take_snapshot(), self._ask(seat)
+            snapshot, questions = self._take_snapshot(), self._ask(session)
         with self._lock:
             # The analyst has moved on meanwhile. Nothing like what they saw is worth asking yet.
-            recent = list(seat.shown)[-_BATCH - 1 :]
+            recent = list(session.shown)[-_BATCH - 1 :]
             answered = self._history.last_answered([offer.question.row for offer in recent])
             unlearnt = [
                 question.row
                 for question, shown_since in recent
                 if not shown_since < answered.get(question.row, 0) <= since
             ]
-            if seat.mode == "questions":
+            if session.mode == "questions":
                 groups = set(map(snapshot.group, unlearnt))
                 questions = [q for q in questions if snapshot.group(q.row) not in groups]
-            seat.waiting = [_Offer(q, since) for q in questions if seat.seen]
-            held = [offer.question.row for offer in seat.waiting]
-            held += [seat.current.row] if seat.current and seat.seen else []
-        self._questions.hold_only(seat.asker, held)
+            session.waiting = [_Offer(q, since) for q in questions if session.seen]
+            held = [offer.question.row for offer in session.waiting]
+            held += [session.current.row] if session.current and session.seen else []
+        self._questions.hold_only(session.asker, held)
         self.warm = True
 
-    def _ask(self, seat: _Seat) -> list[Question]:
-        if seat.mode == "audit":
+    def _ask(self, session: _Session) -> list[Question]:
+        if session.mode == "audit":
             return Audit(self._workspace).pending(_BATCH)
-        if seat.mode == "second-looks":
-            return self._workspace.second_looks(asker=seat.asker)
-        return self._workspace.ask(_BATCH, asker=seat.asker)
+        if session.mode == "second-looks":
+            return self._workspace.second_looks(asker=session.asker)
+        return self._workspace.ask(_BATCH, asker=session.asker)
 
     def _take_snapshot(self) -> Snapshot:
         with self._workspace.trained() as training:

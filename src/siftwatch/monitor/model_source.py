@@ -11,9 +11,9 @@ from siftwatch.alerts.rules import Rule
 from siftwatch.errors import SiftwatchError
 from siftwatch.learner.detector import Detector
 from siftwatch.workspace import Workspace
-from siftwatch.workspace.alerting.export import load_exported
-from siftwatch.workspace.alerting.suppressions import Suppressions
-from siftwatch.workspace.storage.database import now
+from siftwatch.workspace.export import load_exported
+from siftwatch.workspace.store.database import now
+from siftwatch.workspace.store.rules import RuleStore
 
 _REST = 5  # seconds between loads, so that an analyst's sitting is not one version for each answer
 _RETRY = 60  # seconds before a load that failed is tried again: the disk may have been full
@@ -21,7 +21,7 @@ _RETRY = 60  # seconds before a load that failed is tried again: the disk may ha
 log = logging.getLogger(__name__)
 
 
-class Supply(ABC):
+class ModelSource(ABC):
     """A detector that cannot be loaded is an error at first. Later, the one in hand stays."""
 
     detector: Detector
@@ -72,13 +72,13 @@ class Supply(ABC):
         return f"model {self.version} of {self.name}" if self.version else self.name
 
 
-class WorkspaceSupply(Supply):
+class WorkspaceModels(ModelSource):
     def __init__(self, workspace: Workspace) -> None:
         self.workspace, self.name = workspace, str(workspace.path)
         super().__init__()
 
     def rules(self) -> Sequence[Rule]:
-        return Suppressions(self.workspace).active()
+        return RuleStore(self.workspace.database).active()
 
     def _edition(self) -> object:
         return self.workspace.models.in_use, self.workspace.log.renames()
@@ -87,7 +87,7 @@ class WorkspaceSupply(Supply):
         return self.workspace.model()
 
 
-class FileSupply(Supply):
+class FileModels(ModelSource):
     def __init__(self, path: Path) -> None:
         self._path, self.name = path, str(path)
         super().__init__()

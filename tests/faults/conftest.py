@@ -31,6 +31,7 @@ def small_once(inputs, tmp_path_factory):
     workspace.add(inputs.first)
     teach(workspace, {f"scan-first{i}": "scan" for i in range(100)}, 20)
     workspace.add(inputs.later)
+    shutil.rmtree(workspace.models.folder)  # so that commands have a model to learn and store
     workspace.database.close()
     return workspace.path
 

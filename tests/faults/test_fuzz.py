@@ -145,7 +145,7 @@ def test_searches(small):
 
 
 def test_suppression_rules(small):
-    rules = Suppressions(small)
+    rules = Suppressions(small.database)
     Inbox(small).refresh()
     for rng in cases(100):
         field = rng.choice(["address", "source", "target", "family", "expires", "reason"])
@@ -182,7 +182,7 @@ def altered(content, name, rng):
 
 
 def test_model_files(small, inputs, tmp_path):
-    rules = [Suppressions(small).add("known", source="10.9.0.0/16").rule]
+    rules = [Suppressions(small.database).add("known", source="10.9.0.0/16").rule]
     export_model(small.detector, rules, path := tmp_path / "office.model")
     packed, flows = path.read_bytes(), with_context(read_flows(inputs.first))
     for rng in cases(40):

@@ -31,6 +31,7 @@ COMMANDS = {
     "import": "labels import {labels}",
     "undo": "undo",
     "retention": "settings --retention 1",
+    "remove": "sources --remove 2",
     "suppress": "suppress --port 22 --reason known",
     "audit": "audit --seed 0",
     "pin": "model pin",
@@ -86,7 +87,7 @@ class Trial:
         assert found in (self._before, self._after)
         if self._name == "detect":
             assert alerts(folder) in (set(), self._alerts)
-        if not (self._name == "undo" and found == self._after):
+        if not (self._name in ("undo", "remove") and found == self._after):
             run(*arguments)
         assert (state(folder), alerts(folder)) == (self._after, self._alerts)
         drafts = [path for path in folder.glob("*/.*") if path.suffix != ".lock"]

@@ -76,7 +76,7 @@ def test_small_parts_and_a_killed_worker_change_nothing(cluster, taught, office,
     detect(detector, Reader(log), log, here.extend, scores=tmp_path / "here")
     with clusters.connect(address) as pool:
         parts = with_a_kill(clusters.ClusterReader(log, ReadOptions(), pool, 250_000))
-        detect(detector, parts, log, there.extend, scores=tmp_path / "there", workers=pool)
+        detect(detector, parts, log, there.extend, scores=tmp_path / "there")
     assert workers[0].wait(10) != 0
     assert there == here != []
     scores = (pl.read_parquet(tmp_path / name) for name in ("here", "there"))

@@ -7,10 +7,11 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from itertools import islice
 
 import polars as pl
 import pytest
-from traffic import siftwatch
+from traffic import NOON, siftwatch
 
 from siftwatch import SiftwatchError, Workspace, read_flows
 from siftwatch.flows import Reader
@@ -26,6 +27,8 @@ from siftwatch.workspace.store import alerts as alert_store
 from siftwatch.workspace.store import samples
 from siftwatch.workspace.store.flows import FlowStore
 from siftwatch.workspace.suppressions import Suppressions
+
+DAY = 86_400
 
 
 def detected(workspace, log):
@@ -315,3 +318,101 @@ def test_retention_reaches_what_a_watch_kept(taught, office, tmp_path):
     assert {uid for uid in sample["uid"] if uid.startswith("C0d1")} == answered
     assert [alert for alert in inbox.alerts() if alert.start < "2026-03-04"] == []
     assert (inbox.counts()["confirmed"], taught.status().dropped_alerts) == (1, unread)
+
+
+def scan_rows(ports, start):
+    """Zeek rows of one host probing so many ports, ten a second."""
+    row = "{:.6f} S{} 10.0.1.120 40000 10.0.1.3 {} tcp - - 0 0 S0 T T 0 S 1 52 0 0 -\n"
+    rows = (row.format(start + i / 10, port, port) for i, port in enumerate(ports))
+    return "".join(rows).replace(" ", "\t").encode()
+
+
+def test_what_follows_a_verdict_is_a_new_alert_and_growth_is_reported(taught, office, tmp_path):
+    taught.models.pin(taught.model()[0])
+    (log := tmp_path / "conn.log").write_bytes(split(office.tuesday)[0])
+    inbox, ports = Inbox(taught), iter(range(1, 9000))
+
+    def scan(count, at):
+        append(log, scan_rows(islice(ports, count), NOON + DAY + at))
+
+    with watching(taught, log):
+        scan(100, 0)
+        wait_for(inbox.alerts)
+        (first,) = inbox.alerts()
+        inbox.triage(first.id, "benign", flows=first.flows)
+        scan(20, 10)
+        wait_for(inbox.alerts)
+        (second,) = inbox.alerts()
+        scan(2000, 12)
+        wait_for(lambda: len(written(tmp_path)) == 4)
+    assert written(tmp_path) == [
+        (first.id, "ongoing", first.flows),
+        (first.id, "ended", first.flows),
+        (second.id, "ongoing", 20),
+        (second.id, "ongoing", 2020),
+    ]
+    assert [(a.id, a.flows) for a in inbox.alerts("dismissed")] == [(first.id, first.flows)]
+    with pytest.raises(SiftwatchError, match="grown from 20 flows to 2,020"):
+        inbox.triage(second.id, "benign", flows=20)
+    catch_up(taught, log, from_start=True)
+    assert [(a.id, a.flows) for a in inbox.alerts()] == [(second.id, 2020)]
+
+
+def test_the_inbox_drops_the_least_grave_alerts_first_and_counts_them(taught, office, monkeypatch):
+    everything = detected(taught, office.tuesday).values()
+    high = {alert.id for alert in everything if alert.severity == 1}
+    monkeypatch.setattr(alert_store, "MOST_WATCHED", len(high))
+    catch_up(taught, office.tuesday)
+    assert {alert.id for alert in Inbox(taught).alerts()} == high
+    assert taught.status().dropped_alerts == len(everything) - len(high) > 0
+    assert min(everything, key=lambda alert: alert.end).id in high
+
+
+@pytest.mark.parametrize("first", ["add", "watch"])
+def test_a_log_that_is_both_watched_and_added_raises_each_alert_once(
+    taught, office, tmp_path, first
+):
+    expected, inbox = detected(taught, office.tuesday), Inbox(taught)
+    largest = max(expected.values(), key=lambda alert: alert.flows)
+    (header, rows), log = split(office.tuesday), tmp_path / "conn.log"
+    begun = next(i for i, row in enumerate(rows) if largest.samples[-1]["uid"].encode() in row)
+    log.write_bytes(header + b"".join(rows[begun:]))  # so that the watch gives it another id
+    steps = {
+        "add": lambda: taught.add(office.tuesday, sensor="its own"),
+        "watch": lambda: catch_up(taught, log),
+    }
+    for step in (steps.pop(first), *steps.values()):
+        step()
+        inbox.refresh()
+    shown = inbox.alerts()
+    assert {alert.id: alert.flows for alert in shown}.items() > {
+        (alert.id, alert.flows) for alert in expected.values() if alert.start <= largest.start
+    }
+    live, added = ([a for a in shown if a.watched == watched] for watched in (True, False))
+    assert not [(a, b) for a in live for b in added if a.spans(b.lead) or b.spans(a.lead)]
+
+
+def test_answers_on_watched_flows_move_to_the_added_log_and_back(taught, office):
+    catch_up(taught, office.tuesday)
+    inbox = Inbox(taught)
+    alert = max(inbox.alerts(), key=lambda alert: alert.flows)
+    inbox.triage(alert.id, "attack", "seen live")
+    answers, source = taught.status().families["seen live"], taught.add(office.tuesday).source
+    inbox.refresh()
+    assert not [a for a in inbox.alerts() if alert.spans(a.lead) and a.start > "2026-03-03"]
+    assert taught.status().families["seen live"] == answers
+    assert not taught.remove(source).set_aside
+    (watch,) = (source for source in taught.sources() if source.watched)
+    assert taught.remove(watch.id).set_aside == answers
+    assert (taught.status().watches, inbox.counts()["confirmed"]) == ([], 0)
+
+
+def test_a_gap_that_cannot_be_filled_stays_in_the_status(taught, office, tmp_path):
+    (header, rows), log = split(office.tuesday), tmp_path / "conn.log"
+    log.write_bytes(header + b"".join(rows[:9000]))
+    catch_up(taught, log)
+    log.unlink()
+    log.write_bytes(header + b"".join(rows[20_000:21_000]))
+    assert "may be missing" in siftwatch("watch", log, "--once", "-w", taught.path).stderr
+    catch_up(taught, log)
+    assert "flows between 2026-03-03" in siftwatch("status", "-w", taught.path).stdout

@@ -10,9 +10,9 @@
 import math
 import os
 import zlib
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
@@ -83,28 +83,11 @@ def in_context(
         yield from overlapped((context or Context()).annotate, in_time_order(batches), thread, 1)
 
 
-def scored(
-    detector: Detector,
-    batches: Iterable[pl.DataFrame],
-    name: object,
-    workers: tuple[Executor, int] | None = None,
-) -> Iterator[Scored]:
-    """Score flows that carry their context, on threads or on so many workers of an executor.
-
-    Errors call the flows `name`.
-    """
+def scored(detector: Detector, batches: Iterable[pl.DataFrame], name: object) -> Iterator[Scored]:
+    """Score flows that carry their context, a few batches at once. Errors call them `name`."""
     threads = min(max((os.cpu_count() or 1) - 1, 1), _MOST_THREADS)
-    sent: deque[pl.DataFrame] = deque()  # a worker returns only the scores and the suspects
-
-    def sending() -> Iterator[pl.DataFrame]:
-        for flows in batches:
-            sent.append(flows)
-            yield flows
-
-    with ThreadPoolExecutor(threads) as local:
-        work = partial(_score, detector, name)
-        for found in overlapped(work, sending(), *(workers or (local, threads))):
-            yield Scored(detector, sent.popleft(), *found)
+    with ThreadPoolExecutor(threads) as executor:
+        yield from overlapped(partial(_score, detector, name), batches, executor, threads)
 
 
 class Pipeline:
@@ -166,7 +149,7 @@ def unseen(batch: Scored, seen: Sequence[Alert]) -> Scored:
     return batch._replace(suspects=suspects)
 
 
-def _score(detector: Detector, name: object, flows: pl.DataFrame) -> tuple[NDArray, pl.DataFrame]:
+def _score(detector: Detector, name: object, flows: pl.DataFrame) -> Scored:
     with naming(name):
         scores, rows, families, strengths = detector.judge(flows)
     network = detector.encoder.network
@@ -192,7 +175,7 @@ def _score(detector: Detector, name: object, flows: pl.DataFrame) -> tuple[NDArr
         "_source": pl.Series(src_keys * _ODD + family_keys),
         "_target": pl.Series(~(dst_keys * _ODD + family_keys)),
     }
-    return scores, suspects.with_columns(**added).select(*kept, *added)
+    return Scored(detector, flows, scores, suspects.with_columns(**added).select(*kept, *added))
 
 
 def _starts(flows: pl.DataFrame) -> NDArray[np.int64]:

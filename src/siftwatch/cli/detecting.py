@@ -74,7 +74,7 @@ def detect(
             cluster.ClusterReader(paths, options, workers) if workers else Reader(paths, options)
         )
         emit = alerts.extend if form == Form.table else AlertWriter(stream, form).write
-        tally = batch.detect(models.detector, reader, paths, emit, models.rules(), scores, workers)
+        tally = batch.detect(models.detector, reader, paths, emit, models.rules(), scores)
     if alerts:
         show_alerts(alerts)
     say(*reader.summary.lines(), *tally_lines(tally))

@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor
 from pathlib import Path
 
 import polars as pl
@@ -24,13 +23,12 @@ def detect(
     emit: Callable[[list[Alert]], None],
     rules: Sequence[Rule] = (),
     scores: Path | None = None,
-    workers: tuple[Executor, int] | None = None,
 ) -> Tally:
     """Hand each finished alert to `emit`, and write each flow's score to `scores` as Parquet."""
     pipeline = Pipeline()
 
     def steps(flows: Iterable[pl.DataFrame]) -> Iterator[Step]:
-        for step in pipeline.run(scored(detector, in_context(flows), name, workers), rules):
+        for step in pipeline.run(scored(detector, in_context(flows), name), rules):
             emit([alert for alert in step.closed if not alert.rule])
             yield step
 

@@ -1,4 +1,4 @@
-"""Detection on a Dask cluster: workers parse and score, and this process does what goes in order.
+"""Detection on a Dask cluster: workers parse the input, and this process does the rest.
 
 No task depends on another's result, so losing a worker costs only the tasks that it was running.
 """

@@ -14,7 +14,7 @@ import polars as pl
 from siftwatch.errors import SiftwatchError
 from siftwatch.files import JOURNAL, replacing, spare_others
 from siftwatch.flows import ReadOptions, read_label_file, spreadsheet_safe
-from siftwatch.labels import BENIGN
+from siftwatch.labels import BENIGN, Family
 from siftwatch.learner.methods import check_method
 from siftwatch.workspace.store import journal
 from siftwatch.workspace.store.answers import LONGEST_NOTE, ORIGIN, AnswerLog
@@ -53,7 +53,8 @@ def import_labels(database: Database, path: str | PathLike[str], options: ReadOp
             "Add the logs that it describes first."
         )
     names = {
-        name: name if name == BENIGN else log.family(name) for name in matched["label"].unique()
+        name: name if name == BENIGN else log.family(Family(name))
+        for name in matched["label"].unique()
     }
     answers = answers_for(matched, pl.col("label").replace_strict(names))
     if "weight" in matched.columns:

@@ -13,6 +13,7 @@ from siftwatch.errors import SiftwatchError
 from siftwatch.features.baseline import Baseline
 from siftwatch.features.registry import CONTEXT
 from siftwatch.flows import is_flow, is_flows
+from siftwatch.labels import Family
 from siftwatch.learner.detector import Detector
 from siftwatch.learner.loop import Learner, Pick
 from siftwatch.workspace import pool as pools
@@ -72,7 +73,7 @@ class Training:
         # A flow can be pruned in the instant between being chosen and being asked about.
         places = self._places([lesson["row"] for lesson in lessons])
         told = sorted(
-            (lesson["action"], place, lesson["label"], lesson["weight"])
+            (lesson["action"], place, Family(lesson["label"]), lesson["weight"])
             for lesson, place in zip(lessons, places.tolist(), strict=True)
             if place >= 0
         )

@@ -20,11 +20,11 @@ from siftwatch.flows.io.files import WrongKind
 from siftwatch.flows.io.streams import Stream, reporting
 from siftwatch.flows.options import ReadOptions
 from siftwatch.flows.parse import meter, packets
-from siftwatch.flows.parse.kinds import SAMPLE_ROWS, column_kinds
 from siftwatch.flows.parse.layout import Layout
 from siftwatch.flows.parse.lines import LONGEST_LINE, blocks
 from siftwatch.flows.parse.parquet import ParquetFile
 from siftwatch.flows.parse.text import TextRecords
+from siftwatch.flows.parse.values import SAMPLE_ROWS, column_kinds
 from siftwatch.flows.summary import Ledger, ReadSummary
 
 

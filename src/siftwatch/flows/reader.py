@@ -15,8 +15,8 @@ from siftwatch.flows.io.streams import open_stream
 from siftwatch.flows.opening import CaptureFile, open_file
 from siftwatch.flows.options import ReadOptions
 from siftwatch.flows.parse.columns import LABEL, role
-from siftwatch.flows.parse.kinds import kind_of
 from siftwatch.flows.parse.layout import Layout
+from siftwatch.flows.parse.values import kind_of
 from siftwatch.flows.summary import ReadSummary
 from siftwatch.progress import task
 

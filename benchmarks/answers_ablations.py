@@ -35,11 +35,12 @@ ABLATIONS = {
     "Distance on min-max features": PlainDistance,
     "No doubt: distance alone": variant(explore_every=(1, 1)),
     "No turns by distance alone": variant(explore_every=(10**9, 10**9)),
-    "No discount for loners": variant(loner_discount=0),
+    "No discount for singletons": variant(singleton_discount=0),
     "No typical flows": variant(common=1),
     "No disputed flows": variant(dispute=1),
     "No background": variant(draws=0),
-    "No jury": variant(conviction=1),
+    "No reliable-negative filter": variant(reliable_below=1),
+    "No second pass": variant(cluster_flows=np.inf),
     "No group votes": NoVotes,
 }
 

@@ -13,7 +13,7 @@ FAMILIES = ["scan", "tunnel", "worm"]
 
 
 def table(rows=4000, rare=8, seed=0):
-    """Five crowds of benign rows, and `rare` rows of each family."""
+    """Five clusters of benign rows, and `rare` rows of each family."""
     centres = np.random.default_rng(7).normal(0, 1, (8, 10))
     random = np.random.default_rng(seed)
     kinds = np.append(random.integers(5, size=rows), np.repeat([5, 6, 7], rare))

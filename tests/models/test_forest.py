@@ -85,7 +85,7 @@ def test_nearest_agrees_with_scipy():
 
 
 def test_the_envelope_measures_from_its_nearest_face_or_corner():
-    envelope = Envelope.around(np.array([[0, 0, 0], [1, 1, 0]], np.float32))
+    envelope = Envelope.around(np.float32([[9, 9, 9], [0, 0, 0], [1, 1, 0]]), np.arange(3) > 0)
     X = np.array([[0.5, 1, 0], [4, -4, 0], [0, 0, 1], [0, 0, 3]], np.float32)
     assert envelope.distance(X).tolist() == [0, 5, 0, 2]
     with pytest.raises(ValueError, match="different features"):

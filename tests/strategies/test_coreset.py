@@ -19,7 +19,7 @@ def test_a_summary_is_bounded_and_keeps_the_total_weight(rows, size, features, l
     assert carried.sum() == pytest.approx(weights.sum())
 
 
-def test_rare_rows_outlive_many_merges_and_crowds_keep_their_weight():
+def test_rare_rows_outlive_many_merges_and_clusters_keep_their_weight():
     random = np.random.default_rng(0)
     kinds = random.random((12, 20))
 

@@ -5,10 +5,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from siftwatch.features import registry
+from siftwatch.flows import is_flows
 from siftwatch.wording import spell
+
+_SAMPLE = 4000  # rows
+_MOST_PER_MINUTE = 60  # flows of one source that count towards what is usual
+_BUSY = 0.75  # no minute counts for more flows than this quantile of the minutes
 
 
 class Standout(NamedTuple):
@@ -63,6 +70,29 @@ class Baseline:
         for _, topic, standout in sorted(found, reverse=True):
             strongest.setdefault(topic, standout)
         return list(strongest.values())[:most]
+
+
+def typical_rows(flows: pl.DataFrame, weights: NDArray[np.float64]) -> NDArray[np.int64]:
+    """A sample to fit a baseline on, in which a flood counts for its duration, not its flows.
+
+    Rows of weight 0 are left out. A table has no times to go by, so its other rows count alike.
+    """
+    rows = np.flatnonzero(weights)
+    if not is_flows(flows):
+        return rows[:: len(rows) // _SAMPLE + 1]
+    weight = pl.col("weight")
+    minute_total = weight.sum().over("minute")
+    busy = minute_total.filter(pl.col("minute").is_first_distinct()).quantile(_BUSY)
+    shares = (
+        flows.select("src_ip", minute=pl.col("ts").dt.epoch("s") // 60, weight=pl.Series(weights))
+        .filter(weight > 0)
+        .with_columns(
+            weight * (_MOST_PER_MINUTE / weight.sum().over("minute", "src_ip")).clip(0, 1)
+        )
+        .select(weight * (busy / minute_total).clip(0, 1))
+    )
+    ends = shares.to_series().to_numpy().cumsum()
+    return rows[np.searchsorted(ends, (np.arange(_SAMPLE) + 0.5) / _SAMPLE * ends[-1])]
 
 
 def _titled() -> dict[str, registry.Feature]:

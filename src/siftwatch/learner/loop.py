@@ -1,24 +1,23 @@
 """The ask/tell loop that every method, the workspace and the simulations share."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from siftwatch.errors import SiftwatchError
-from siftwatch.features.baseline import Baseline
+from siftwatch.features.baseline import Baseline, typical_rows
 from siftwatch.features.context import with_context
 from siftwatch.features.encoder import Encoder
 from siftwatch.labels import BENIGN, read_label
 from siftwatch.learner.advice import Advice, Outcome, advise
-from siftwatch.learner.detector import Detector
-from siftwatch.learner.frames import as_frame
-from siftwatch.learner.grouping import group_rows
+from siftwatch.learner.detector import Detector, as_frame
+from siftwatch.learner.grouping import Marks, group_rows
 from siftwatch.learner.method import Answers, Mask, Method, Model, Pool, Rows
 from siftwatch.learner.methods import find_method
-
-_NORM_ROWS = 4000
+from siftwatch.models.forest import take_rows
 
 
 class Pick(NamedTuple):
@@ -26,6 +25,14 @@ class Pick(NamedTuple):
     size: int  # how many unanswered flows are nearly the same, this one included
     reason: str
     flagged: bool  # the detector's present verdict
+
+
+class _Encoded(NamedTuple):
+    """All that depends on which rows are suspected."""
+
+    encoder: Encoder
+    pool: Pool
+    method: Method
 
 
 class Learner:
@@ -54,13 +61,18 @@ class Learner:
         self.flows = with_context(as_frame(flows))
         if not self.flows.height:
             raise SiftwatchError("There are no flows to learn from.")
-        marks = _check_marks(suspected, self.flows.height)
+        weights = _check_weights(weights, self.flows.height)
+        marked = _check_marks(suspected, self.flows.height)
         home = None if home is None else tuple(home)
-        self.encoder = Encoder.fit(self.flows, kind.log_scale, kind.one_hot, home, marks)
-        X = self.encoder.transform(self.flows)
-        groups = group_rows(self.flows, X, self.encoder) if kind.grouped else np.arange(len(X))
-        self.pool = Pool(X, _check_weights(weights, len(X)), groups, self.encoder.names, marks)
-        self._method = kind(self.pool, seed, **options)
+        encoder = Encoder.fit(self.flows, kind.log_scale, kind.one_hot, home, marked)
+        X = encoder.transform(self.flows)
+        groups = np.arange(len(X))
+        alike = group_rows(self.flows, encoder, X) if kind.grouped or marked.any() else groups
+        if marked.any():  # An answer about an ordinary flow says nothing of a suspected one.
+            alike = np.unique(2 * alike + marked, return_inverse=True)[1]
+        pool = Pool(X, weights, alike if kind.grouped else groups, encoder.names, marked)
+        self._marks, self._options = Marks(marked, alike, X), options
+        self._encoded, self._in_step = _Encoded(encoder, pool, kind(pool, seed, **options)), True
         self._told: dict[int, tuple[str, float]] = {}
         self._expected: dict[int, bool] = {}
         self._model: Model | None = None
@@ -92,7 +104,7 @@ class Learner:
             return []
         rows, reasons = self._method.choose(self.answers, self.model, open_rows, n)
         sizes = np.bincount(groups, self.pool.weights * open_rows)[groups[rows]].round().clip(1)
-        flagged = self.model.score(np.asfortranarray(self.pool.X[rows])) > self.model.threshold
+        flagged = self.model.score(take_rows(self.pool.X, rows)) > self.model.threshold
         self._expected.update(zip(rows.tolist(), flagged.tolist(), strict=True))
         return list(map(Pick, rows.tolist(), map(int, sizes), reasons, flagged.tolist()))
 
@@ -119,6 +131,15 @@ class Learner:
         for row in self._check_rows(rows).tolist():
             self._told.pop(row, None)
         self._model = self._detector = None
+        self._in_step = False
+
+    @property
+    def encoder(self) -> Encoder:
+        return self._current().encoder
+
+    @property
+    def pool(self) -> Pool:
+        return self._current().pool
 
     @property
     def families(self) -> tuple[str, ...]:
@@ -159,20 +180,38 @@ class Learner:
         outcomes = [Outcome(self._told[row][0], self._expected[row]) for row in asked]
         return self._method.stopping_rule(self.answers) or advise(outcomes, self.method)
 
+    @property
+    def _method(self) -> Method:
+        return self._current().method
+
+    def _current(self) -> _Encoded:
+        """The pool is encoded anew whenever the answers change which rows are suspected."""
+        if not self._in_step:
+            encoder, pool, method = self._encoded
+            suspected = self._marks.uncleared(self.answers)
+            if not np.array_equal(suspected, pool.suspected):
+                home = encoder.network.home if encoder.network else None
+                encoder = Encoder.fit(self.flows, method.log_scale, method.one_hot, home, suspected)
+                pool = replace(pool, X=encoder.transform(self.flows), suspected=suspected)
+                method = type(method)(pool, self.seed, **self._options)
+                self._encoded = _Encoded(encoder, pool, method)
+            self._in_step = True
+        return self._encoded
+
     def _baseline(self) -> Baseline:
-        # Weights are left out on purpose: a flood must not define what is ordinary.
-        rows = np.arange(0, len(self.pool.X), len(self.pool.X) // _NORM_ROWS + 1)
-        ordinary = self.model.score(np.asfortranarray(self.pool.X[rows])) <= self.model.threshold
+        rows = typical_rows(self.flows, self.pool.weights * ~self.pool.suspected)
+        X, model = take_rows(self.pool.X, rows), self.model
+        ordinary = (model.score(X) <= model.threshold) & (model.unfamiliarity(X) == 0)
         columns = None if self.encoder.network else self.encoder.numbers
         return Baseline.fit(self.flows[rows[ordinary] if ordinary.any() else rows], columns)
 
     def _open_rows(self) -> np.ndarray:
-        open_rows = np.ones(len(self.pool.X), bool)
+        open_rows = np.ones(self.flows.height, bool)
         open_rows[list(self._told)] = False
         return open_rows
 
     def _check_rows(self, rows: ArrayLike) -> Rows:
-        numbers, size = np.atleast_1d(rows), len(self.pool.X)
+        numbers, size = np.atleast_1d(rows), self.flows.height
         if numbers.size and (
             numbers.dtype.kind not in "iu" or numbers.min() < 0 or numbers.max() >= size
         ):

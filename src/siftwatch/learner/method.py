@@ -62,12 +62,13 @@ class Model(ABC):
         return np.zeros(len(X), np.int64)
 
     def unfamiliarity(self, X: Matrix) -> NDArray[np.float32]:
-        """How far each row lies from the pool's ordinary traffic. Above 1 is unfamiliar."""
+        """How far each row lies from ordinary traffic: 0 is within it, above 1 unfamiliar."""
         return np.zeros(len(X), np.float32)
 
-    def suspects(self, X: Matrix) -> Mask:
-        """Which rows must not be presumed benign: at least all that raise an alert."""
-        return (self.score(X) > self.threshold) | (self.unfamiliarity(X) > 1)
+    @property
+    def near_miss(self) -> float:
+        """A score above it is suspected if several near-identical flows reach it."""
+        return self.threshold
 
 
 class Method(ABC):

@@ -1,4 +1,4 @@
-"""Thin a pool to a fixed size without losing its rare rows."""
+"""A weighted coreset: a pool thinned to a fixed size without losing its rare rows."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from siftwatch.jit import kernel
 
 _STEPS = 1024  # grid steps across a feature's span; closer rows count as identical
-_COPIES = 4  # kept of identical rows, so that a crowd can be asked about more than once
+_COPIES = 4  # kept of identical rows, so that a cluster can be asked about more than once
 _HANDFUL = 64  # so few rows apart from the rest may take half of a cell's places
 _LANES = 64  # grid rows are padded to whole vectors
 
@@ -18,10 +18,10 @@ def coreset(
 
     The rows are cut in two across their widest feature, again and again. The sides share the
     places by the square roots of their sizes, and a mere handful gets all it needs, up to half.
-    So whatever stands apart is kept whole, and crowds are thinned.
+    So whatever stands apart is kept whole, and dense clusters are thinned.
 
     A dropped row's weight goes to a kept row of the same cell, which keeps the total and lets
-    a summary be merged with new rows and summarised again.
+    a coreset be merged with new rows and thinned again.
     """
     weights = np.asarray(weights, np.float64)
     if len(X) <= size:
@@ -40,7 +40,7 @@ def coreset_by_class(
     size: int,
     seed: int,
 ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-    """About `size` rows, each class summarised alone in a share that grows as its square root."""
+    """About `size` rows, each class thinned alone in a share that grows as its square root."""
     roots = np.sqrt(np.bincount(classes))
     kept, carried = [], []
     for label in np.flatnonzero(roots):

@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 
 from siftwatch.learner.method import Answers, Mask, Matrix, Method, Model, Picks, Pool, Rows
 from siftwatch.learner.methods.default_model import (
+    NEAR_MISS,
     THRESHOLD,
+    TREES,
     Examples,
     ForestModel,
     answers_forest,
@@ -18,25 +20,23 @@ from siftwatch.learner.methods.default_model import (
 )
 from siftwatch.learner.methods.default_votes import Votes
 from siftwatch.models.envelope import Envelope
-from siftwatch.models.forest import Floats, take_rows
+from siftwatch.models.forest import Floats, Forest, take_rows
 from siftwatch.models.nearest import nearest
 from siftwatch.strategies.coreset import coreset, coreset_by_class
 from siftwatch.strategies.rarity import RaritySpace, out_of_place
 
 CANDIDATES = 50_000  # rows that questions are chosen from
-MOST_ANSWERS = 2000  # beyond this many, crowds of like answers are thinned
-OPENING = 60  # answers that go to finding families before any go to settling crowds
-CONVICTED = 0.6  # a score from the answers alone; above the half that one answer can give a jury
-CENTRE_STRETCH = 1.3  # the pool's centre counts as an answer, but as a distant one
-LEAST_DOUBT = 0.1  # keeps the rows that the trees are sure of in the running
-SHORTLIST = 24  # rows whose company is looked into, for each question
+MOST_ANSWERS = 2000  # beyond this many, the answers are thinned to a coreset
+OPENING = 60  # answers that go to finding families before any go to disputed flows
+LIKELY_ATTACK = 0.6  # a score from the answers alone; above the half that a single answer can give
+CENTRE_STRETCH = 1.3  # the pool's centre counts as an answered row, this many times further away
+LEAST_DOUBT = 0.1  # added to every doubt, so a far row is asked about even if the trees are sure
+SHORTLIST = 24  # best candidates that are tested for being singletons, for each question
 SAMPLE = 8192  # rows that stand for the pool's ordinary traffic
 LARGEST_GROUP = 0.05  # of the flows: a flood counts for no more than this in the sample
-BACKGROUND_WEIGHT = 1 / 6  # of an unanswered row, against an answer's 1
-FEWEST_BENIGN = 8  # examples that a jury needs, or it would convict everything
-# How far outside the pool's range is unfamiliar. Until an attack is known this is the only
-# kind of alert, so it is quicker to speak.
-REACH, FIRST_REACH = 0.75, 0.4
+FEWEST_BENIGN = 8  # examples that the reliable-negative filter needs, or it would reject all rows
+TRIAL_TREES = 32  # in each forest that only decides what the detector learns from
+REACH = 0.4  # how far outside the envelope is unfamiliar; a feature's range is about 1
 
 EXPLORE = "Unlike anything answered so far."
 TORN = "The answers so far cannot tell whether this is an attack."
@@ -57,6 +57,7 @@ class Candidates(NamedTuple):
 class Default(Method):
     """Asks about rows that are far from every answer and that the answers leave in doubt.
 
+    That is k-center greedy (Sener and Savarese, 2018), weighted by a committee's disagreement.
     The attributes below are what the ablations in `benchmarks/answers_ablations.py` vary.
     """
 
@@ -66,17 +67,21 @@ class Default(Method):
     explore_every = (3, 6)  # one question in so many goes by distance alone: opening, then later
     common = 0.15  # the share of suspected flows at which attacks are no longer rare
     dispute = 0.002  # the share of flows, suspected but not flagged, that is worth a question
-    loner_discount = 0.3  # of the merit of a row whose answer would speak for no other
+    singleton_discount = 0.3  # of the merit of a row that has no near neighbour
     draws = 512  # background rows in each tree
-    conviction = CONVICTED  # rows that the jury scores above this leave the background
+    reliable_below = LIKELY_ATTACK  # the reliable-negative filter passes rows that score no more
+    cluster_flows = 30.0  # so many near misses in one group are no accident
 
     def __init__(self, pool: Pool, seed: int) -> None:
         super().__init__(pool, seed)
         self._flows = np.bincount(pool.groups, pool.weights)
         damping = np.minimum(1, LARGEST_GROUP * pool.weights.sum() / self._flows[pool.groups])
         chances = pool.weights * damping
-        rng = np.random.default_rng(seed)
-        self._sample = rng.choice(len(chances), SAMPLE, p=chances / chances.sum())
+        if pool.suspected.any():  # They fill half of the sample at most, to leave a background.
+            odds = chances[~pool.suspected].sum() / chances[pool.suspected].sum()
+            chances[pool.suspected] *= min(1, odds)
+        self._chances = chances / chances.sum()
+        self._sample = np.random.default_rng(seed).choice(len(chances), SAMPLE, p=self._chances)
         self._sample_X = take_rows(pool.X, self._sample)
         self._covered: tuple[Rows, Floats] | None = None
         self._gaps: dict[int, float] = {}
@@ -84,15 +89,13 @@ class Default(Method):
     def fit(self, answers: Answers) -> Model:
         rng = np.random.default_rng(self.seed)
         answered = self._examples(self._thinned(answers))
+        votes = self._votes(answers)
         if answers.attacks.any():
-            background = self._background(answers, answered, rng)
-            # In a small pool the same attacks would be drawn by most trees, and pass for benign.
-            flows = self._flows.sum() * len(background) / SAMPLE
-            draws = min(self.draws, int(np.ceil(flows / 16)))
-            forest, reach = attack_forest(answered, background, draws, rng), REACH
+            forest = self._attack_forest(answers, answered, votes, rng)
         else:
-            forest, reach = rarity_forest(self._sample_X, rng), FIRST_REACH
-        return ForestModel(THRESHOLD, forest, family_forest(answered, rng), self._envelope, reach)
+            forest = rarity_forest(self._sample_X[~self.pool.suspected[self._sample]], rng)
+        envelope = self._envelope_without_attacks(answers, votes)
+        return ForestModel(THRESHOLD, forest, family_forest(answered, rng), envelope, REACH)
 
     def choose(self, answers: Answers, model: Model, open_rows: Mask, n: int) -> Picks:
         rows, groups, weights, X, placed = self._candidates
@@ -107,7 +110,7 @@ class Default(Method):
         lots = weights / rng.exponential(size=len(rows))  # the largest is a draw by weight
         # The first answers are of odd rows, and say little of how common attacks are.
         common = 2 * told >= OPENING and np.average(chance > 0.5, weights=weights) > self.common
-        disputed = (chance > CONVICTED) & (common or told >= OPENING)
+        disputed = (chance > LIKELY_ATTACK) & (common or told >= OPENING)
         disputed[disputed] = model.score(take_rows(X, np.flatnonzero(disputed))) <= THRESHOLD
 
         picks, reasons = [], []
@@ -124,7 +127,10 @@ class Default(Method):
             elif turn % self.explore_every[turn >= OPENING] == 0:
                 merit, reason = distance, EXPLORE
             else:
-                merit, reason = self._favour_company(distance * doubt * open_rows, distance), ""
+                merit, reason = (
+                    self._discount_singletons(distance * doubt * open_rows, distance),
+                    "",
+                )
             pick = np.where(open_rows, merit, -1).argmax()
             picks.append(pick)
             reasons.append(reason or _reason(chance[pick]))
@@ -158,23 +164,83 @@ class Default(Method):
     def _examples(self, answers: Answers) -> Examples:
         return Examples(take_rows(self.pool.X, answers.rows), answers.classes, answers.weights)
 
-    def _background(
-        self, answers: Answers, answered: Examples, rng: np.random.Generator
-    ) -> Examples:
-        """Unanswered rows, presumed benign unless the answers say otherwise."""
-        votes, groups = self._votes(answers), self.pool.groups[self._sample]
-        classes = votes.condemned[groups].astype(np.int64)
-        presumed = Examples(self._sample_X, classes, np.full(SAMPLE, BACKGROUND_WEIGHT))
-        mixed = (votes.suspect[groups] | self.pool.suspected[self._sample]) & (classes == 0)
-        presumed = presumed[~np.isin(self._sample, answers.rows) & ~mixed]
-        # Where attacks are common they must leave, or they would teach the trees to ignore them.
-        stand_ins = int(np.clip(FEWEST_BENIGN - (~answers.attacks).sum(), 0, len(presumed)))
-        jury = attack_forest(answered, presumed, stand_ins, rng, trees=32, tries=8, halves=True)
-        convicted = jury.predict(presumed.X)[0] > self.conviction
-        return presumed[~convicted | (presumed.classes > 0)]
+    def _attack_forest(
+        self, answers: Answers, answered: Examples, votes: Votes, rng: np.random.Generator
+    ) -> Forest:
+        """The forest that scores flows, grown in two passes.
 
-    def _favour_company(self, merit: Floats, distance: Floats) -> Floats:
-        """The merit of the best few candidates, less for loners; zero for the rest.
+        An unanswered repeat of a known attack would pass for benign in the background, and the
+        trees would learn to ignore it. A trial forest still scores it as a near miss, since
+        many trees never draw it. So clusters of near misses leave the background. Where they
+        were suspected on arrival too, their more typical half is presumed to be an attack.
+        """
+        background = self._reliable_negatives(answers, answered, votes, rng)
+        attacks = votes.condemned[self.pool.groups]
+        attacks[answers.rows] = False
+        trial = self._bagging(answered, background, attacks, rng, TRIAL_TREES)
+
+        rows, groups, weights, X, _ = self._candidates
+        scores = trial.predict(X)[0]
+        near = weights * (scores > NEAR_MISS)
+        flows = np.bincount(groups, near, len(self._flows))
+        clusters = (flows >= self.cluster_flows) & (votes.attack == 0)
+        missed = trial.predict(take_rows(self.pool.X, background))[0] > NEAR_MISS
+        background = background[~(missed & clusters[self.pool.groups[background]])]
+
+        typical = scores * flows[groups] >= np.bincount(groups, scores * near)[groups]
+        unanswered = (clusters & (votes.benign == 0))[groups]
+        attacks[rows[typical & unanswered & self.pool.suspected[rows]]] = True
+        return self._bagging(answered, background, attacks, rng, TREES)
+
+    def _reliable_negatives(
+        self, answers: Answers, answered: Examples, votes: Votes, rng: np.random.Generator
+    ) -> Rows:
+        """The sampled rows that nothing speaks against, which can be presumed benign."""
+        doubtful = votes.suspect[self.pool.groups[self._sample]] | self.pool.suspected[self._sample]
+        rows = self._sample[~doubtful & ~np.isin(self._sample, answers.rows)]
+        # Where attacks are common they must leave, or they would teach the trees to ignore them.
+        presumed = Examples.presumed(self.pool.X, rows, attack=False)
+        stand_ins = int(np.clip(FEWEST_BENIGN - (~answers.attacks).sum(), 0, len(rows)))
+        trees = attack_forest(answered, [(presumed, stand_ins)], rng, TRIAL_TREES, 8, halves=True)
+        return rows[trees.predict(presumed.X)[0] <= self.reliable_below]
+
+    def _bagging(
+        self,
+        answered: Examples,
+        background: Rows,
+        attacks: Mask,
+        rng: np.random.Generator,
+        trees: int,
+    ) -> Forest:
+        """Trees that learn the answers, a draw of the background and one of presumed attacks."""
+        # In a small pool the same attacks would be drawn by most trees, and pass for benign.
+        flows = self._flows.sum() * len(background) / SAMPLE
+        draws = min(self.draws, int(np.ceil(flows / 16)))
+        unanswered = [(Examples.presumed(self.pool.X, background, attack=False), draws)]
+        # A group of n flows gives each tree at least √n / 6 rows, so new logs cannot dilute it.
+        rows = np.flatnonzero(attacks)
+        least = self.pool.weights[rows] / np.sqrt(self._flows[self.pool.groups[rows]]) / 6
+        shares = np.maximum(least, draws * self._chances[rows])
+        if draws := min(self.draws, round(shares.sum())):
+            rows = rng.choice(rows, SAMPLE // 4, p=shares / shares.sum())
+            unanswered.append((Examples.presumed(self.pool.X, rows, attack=True), draws))
+        return attack_forest(answered, unanswered, rng, trees)
+
+    def _envelope_without_attacks(self, answers: Answers, votes: Votes) -> Envelope:
+        if not answers.attacks.any():
+            return self._envelope
+        ordinary = ~self.pool.suspected & ~votes.suspect[self.pool.groups]
+        ordinary[answers.rows] = ~answers.attacks
+        return self._envelope.narrowed(self.pool.X, ordinary, self._graded)
+
+    @cached_property
+    def _graded(self) -> Mask:
+        """The features that are no flags. A flag that only attacks had is not unfamiliar."""
+        trusted = ~self.pool.suspected
+        return np.array([((x != 0) & (x != 1) & trusted).any() for x in self.pool.X.T])
+
+    def _discount_singletons(self, merit: Floats, distance: Floats) -> Floats:
+        """The merit of the best few candidates, less for singletons; zero for the rest.
 
         Odd benign rows tend to stand alone, where an attack leaves several like traces.
         """
@@ -182,7 +248,7 @@ class Default(Method):
         gaps = np.array([self._gap(candidate) for candidate in best.tolist()])
         alone = np.minimum(1, gaps / (distance[best] + 1e-6))
         favoured = np.zeros_like(merit)
-        favoured[best] = merit[best] * (1 - self.loner_discount * alone)
+        favoured[best] = merit[best] * (1 - self.singleton_discount * alone)
         return favoured
 
     def _gap(self, candidate: int) -> float:
@@ -212,7 +278,7 @@ class Default(Method):
 
     @cached_property
     def _envelope(self) -> Envelope:
-        return Envelope.around(take_rows(self.pool.X, np.flatnonzero(~self.pool.suspected)))
+        return Envelope.around(self.pool.X, ~self.pool.suspected)
 
     @cached_property
     def _candidates(self) -> Candidates:

@@ -1,25 +1,27 @@
 """The default detector: trees that tell the answered attacks from the traffic around them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from siftwatch.learner.method import Mask, Matrix, Model, Rows
+from siftwatch.learner.method import Matrix, Model, Rows
 from siftwatch.models.envelope import Envelope
-from siftwatch.models.forest import Floats, Forest
+from siftwatch.models.forest import Floats, Forest, take_rows
 from siftwatch.models.forest_growth import grow, shares
 
 THRESHOLD = 0.35  # below a half, because unanswered attacks were taught as benign
 TREES = 128
-NEAR_MISS = 0.5  # of the threshold or the reach: not worth an alert, but not presumed benign
+PRESUMED_WEIGHT = 1 / 6  # of an unanswered row, against an answer's 1
+NEAR_MISS = THRESHOLD / 2  # a score that is not worth an alert, but too high to presume benign
 
 
 @dataclass(frozen=True)
 class ForestModel(Model):
     forest: Forest  # one output: the score
     namer: Forest  # one output per class
-    envelope: Envelope  # of the pool
+    envelope: Envelope  # of the pool's rows that are neither suspected nor attacks
     reach: float  # a row farther than this from the envelope is unfamiliar
 
     def __post_init__(self) -> None:
@@ -35,11 +37,10 @@ class ForestModel(Model):
     def unfamiliarity(self, X: Matrix) -> Floats:
         return self.envelope.distance(X) / np.float32(self.reach)
 
-    def suspects(self, X: Matrix) -> Mask:
-        far = self.unfamiliarity(X) > NEAR_MISS
-        if not self.namer.values.any():  # no attack is known, so the score only ranks by rarity
-            return far
-        return far | (self.score(X) > NEAR_MISS * self.threshold)
+    @property
+    def near_miss(self) -> float:
+        # Until an attack is known the namer is empty, and the score only ranks by rarity.
+        return NEAR_MISS if self.namer.values.any() else self.threshold
 
 
 @dataclass(frozen=True)
@@ -53,36 +54,45 @@ class Examples:
     def __len__(self) -> int:
         return len(self.X)
 
-    def __getitem__(self, rows: NDArray[np.bool_]) -> "Examples":
-        return Examples(self.X.T.compress(rows, axis=1).T, self.classes[rows], self.weights[rows])
+    @classmethod
+    def presumed(cls, X: Matrix, rows: Rows, attack: bool) -> "Examples":
+        """Unanswered rows of X, lightly weighted."""
+        size = len(rows)
+        return cls(take_rows(X, rows), np.full(size, int(attack)), np.full(size, PRESUMED_WEIGHT))
 
 
 def attack_forest(
     answered: Examples,
-    background: Examples,
-    draws: int,
+    unanswered: Sequence[tuple[Examples, int]],
     rng: np.random.Generator,
-    trees: int = TREES,
+    trees: int,
     tries: int = 4,
     halves: bool = False,
 ) -> Forest:
     """Trees that give the share of attacks in a leaf.
 
-    Each learns the answers and its own `draws` rows of the background. An unanswered attack
-    that passes for benign there misleads only the few trees that draw it. With `halves`,
-    every answer is hidden from half of the trees, so none alone can lift a score above a half.
+    This is positive-unlabelled bagging (Mordelet and Vert, 2014). Each tree learns the answers,
+    and its own draw of the given size from each set of `unanswered` rows. An attack that passes
+    for benign there misleads only the trees that draw it. With `halves`, every answer is hidden
+    from half of the trees, so none alone can lift a score above a half.
     """
-    both = (answered, background)
+    parts = [answered, *(part for part, _ in unanswered)]
     seen = np.tile(np.arange(trees)[:, None] < trees / (1 + halves), len(answered))
-    drawn = len(answered) + rng.choice(len(background), (trees, draws))
+    starts = np.cumsum([len(part) for part in parts])
+    drawn = np.hstack(
+        [
+            start + rng.choice(len(part), (trees, draws))
+            for start, (part, draws) in zip(starts, unanswered, strict=False)
+        ]
+    )
     samples = [
         np.concatenate([np.flatnonzero(mask), rows])
         for mask, rows in zip(rng.permuted(seen, axis=0), drawn, strict=True)
     ]
     forest = grow(
-        np.concatenate([part.X.T for part in both], axis=1).T,
-        np.concatenate([part.classes > 0 for part in both]),
-        np.concatenate([part.weights for part in both]),
+        np.concatenate([part.X.T for part in parts], axis=1).T,
+        np.concatenate([part.classes > 0 for part in parts]),
+        np.concatenate([part.weights for part in parts]),
         samples,
         rng,
         tries,
@@ -105,8 +115,8 @@ def rarity_forest(X: Matrix, rng: np.random.Generator, draws: int = 256) -> Fore
     samples = list(rng.choice(len(X), (TREES, draws)))
     # Classes that mean nothing keep every leaf impure, so the fullest is split first.
     forest = grow(X, np.arange(len(X)) % 2, np.ones(len(X)), samples, rng, 1, most_splits=63)
-    crowds = np.log1p(forest.values.sum(axis=0, keepdims=True)) / np.log1p(np.float32(draws))
-    return replace(forest, values=THRESHOLD * (1 - crowds).clip(0))
+    crowding = np.log1p(forest.values.sum(axis=0, keepdims=True)) / np.log1p(np.float32(draws))
+    return replace(forest, values=THRESHOLD * (1 - crowding).clip(0))
 
 
 def family_forest(answered: Examples, rng: np.random.Generator, trees: int = 32) -> Forest:

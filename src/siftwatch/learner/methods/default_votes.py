@@ -36,7 +36,7 @@ class Votes:
 
     @property
     def condemned(self) -> Mask:
-        """Presumed to be attacks. In a huge group one answer to the contrary may be a slip."""
+        """Presumed to be attacks. In a huge group one benign answer may be a mistake."""
         return self.suspect & (self.benign <= self._huge)
 
     @property

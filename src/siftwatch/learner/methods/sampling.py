@@ -16,7 +16,7 @@ from siftwatch.strategies.coreset import coreset_by_class
 if TYPE_CHECKING:
     from siftwatch.models.network import SigmoidNetwork
 
-MOST_TAUGHT = 1000  # rows; every epoch passes over them all, so more answers are summarised
+MOST_TAUGHT = 1000  # rows; every epoch passes over them all, so more answers are thinned
 AT_RANDOM = "Drawn at random."
 
 

@@ -21,7 +21,7 @@ from siftwatch.models.svdd.sphere import Sphere
 from siftwatch.models.svdd.training import Costs, Weights, place, to_sphere
 from siftwatch.progress import task
 from siftwatch.strategies.boundary import boundary_neighbourhood
-from siftwatch.strategies.coreset import coreset
+from siftwatch.strategies.coreset import coreset_by_class
 
 NEIGHBOURS = 10
 ROUND = 50  # answers
@@ -53,8 +53,8 @@ class SphereModel(Model):
 
 class _Fit(NamedTuple):
     model: SphereModel
-    scores: Floats  # the sphere's, of the summary
-    marks: Rows  # of the summary
+    scores: Floats  # the sphere's, of the coreset
+    marks: Rows  # of the coreset
     error: float  # the share of answered rows that lie beyond the boundary on the wrong side
 
 
@@ -63,7 +63,7 @@ class SemiSVDD(Method):
 
     `gamma` is 1/σ², and `delta` the weight of the boundary against the neighbourhood in choosing
     questions. The other options are `SemiSupervisedSVDD`'s. A pool of more than `max_rows`
-    distinct rows is represented by a weighted summary of that many, and by every answered row.
+    distinct rows is represented by a weighted coreset of that many, and by every answered row.
     """
 
     model_type = SphereModel
@@ -87,13 +87,16 @@ class SemiSVDD(Method):
         self.costs, self.gamma, self.delta = Costs(nu, **costs), gamma, delta
         # From here on a "kind" is a distinct row, numbered as in `self.copies`.
         self.copies = Copies.among(fingerprints(pool.X))
-        self.kind_weights = carried = totals(self.copies.of_row, pool.weights)
-        if len(carried) > max_rows:
-            rows, weights = coreset(pool.X, pool.weights, max_rows, seed)
-            carried = totals(self.copies.of_row[rows], weights)
-        self.summary = np.flatnonzero(carried)
-        self.weights = carried[self.summary]
-        self.space, self.points = place(pool.X, self.copies.first[self.summary], gamma)
+        self.kind_weights = totals(self.copies.of_row, pool.weights)
+        rows, weights = np.arange(len(pool.X)), pool.weights
+        if len(self.kind_weights) > max_rows:
+            sides = pool.suspected.astype(np.int64)
+            rows, weights = coreset_by_class(pool.X, sides, weights, max_rows, seed)
+        kinds = self.copies.of_row[rows]
+        self.coreset = np.unique(kinds)
+        # Suspected rows can be asked about, but have no weight until they are answered.
+        self.weights = totals(kinds, weights * ~pool.suspected[rows])[self.coreset]
+        self.space, self.points = place(pool.X, self.copies.first[self.coreset], gamma)
         self.neighbours = find_neighbours(self.points, NEIGHBOURS)
         self._fits: dict[bytes, _Fit] = {}
 
@@ -105,7 +108,7 @@ class SemiSVDD(Method):
         fit = self._fit(answers, len(answers.rows))
         rows, shown = np.flatnonzero(open_rows)[::-1], np.full(len(self.kind_weights), -1)
         shown[self.copies.of_row[rows]] = rows
-        shown = shown[self.summary]
+        shown = shown[self.coreset]
         chosen = boundary_neighbourhood(
             fit.scores, self.neighbours.rows, fit.marks, n, allowed=shown >= 0, delta=self.delta
         )
@@ -126,7 +129,7 @@ class SemiSVDD(Method):
         ):
             weights = self.weights * (now.marks == UNLABELLED)
             changed = (now.scores > now.model.threshold) != (before.scores > before.model.threshold)
-            values.append(now.error + weights[changed].sum() / weights.sum())
+            values.append(now.error + weights[changed].sum() / (weights.sum() or 1))
             if values[-1] >= CALM:
                 when = ("in the last round", "one round ago", "two rounds ago")[len(values) - 1]
                 return Advice(
@@ -165,8 +168,8 @@ class SemiSVDD(Method):
         marks[answered[attacks]] = ATTACK
         np.maximum.at(share, answered, trust)
 
-        outside = np.setdiff1d(answered, self.summary)
-        kinds, more = np.concatenate([self.summary, outside]), (0, len(outside))
+        outside = np.setdiff1d(answered, self.coreset)
+        kinds, more = np.concatenate([self.coreset, outside]), (0, len(outside))
         first, labelled = self.copies.first[kinds], (share * self.kind_weights)[kinds]
         weights = Weights(
             labelled * (marks[kinds] == ATTACK),
@@ -188,10 +191,10 @@ class SemiSVDD(Method):
             self.copies.prints[marks == NORMAL],
         )
         error = int(wrong) / max(int(np.count_nonzero(marks)), 1)
-        return _Fit(model, scores[: len(self.summary)], marks[self.summary], error)
+        return _Fit(model, scores[: len(self.coreset)], marks[self.coreset], error)
 
     def _refit(self, weights: Weights, rows: Rows) -> Solution:
-        """`rows` are the summary's, and then the answered ones that it left out."""
+        """`rows` are the coreset's, and then the answered ones that it left out."""
         points, start = self.points, self._unsupervised.centre
         density = np.pad(self.neighbours.density, (0, len(rows) - points.size), constant_values=1)
         if len(rows) > points.size:

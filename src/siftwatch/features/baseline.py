@@ -55,7 +55,9 @@ class Baseline:
         found, titled = [], _titled()
         for name, (low, typical, high) in self.ranges.items():
             value = flow.get(name)
-            feature = titled[name] if self.sensor else registry.Feature(name, name)
+            feature = titled.get(name) if self.sensor else registry.Feature(name, name)
+            if feature is None:  # a stored model can outlive a feature's title
+                continue
             topic, title, unit = feature.topic, feature.title, feature.unit
             # One ordinary flow in ten lies outside the range, so a little past it is no news.
             leeway = (high - low) * (0.05 if unit == "share" else 0.5)

@@ -24,6 +24,7 @@ class NetworkProfile:
     home: tuple[str, ...]
     destination_users: NDArray[np.uint16]  # how many sources have used each destination
     port_users: NDArray[np.uint16]
+    context: dict[str, int]  # the context features that the model uses, and the version of each
 
     def __post_init__(self) -> None:
         for table in (self.destination_users, self.port_users):  # they may come from a file
@@ -43,6 +44,7 @@ class NetworkProfile:
             home,
             users(_slots(Addresses.of(flows, "dst"))),
             users(_ports(flows)),
+            {name: feature.version for name, feature in registry.CONTEXT.items()},
         )
 
     def describe(self, flows: pl.DataFrame) -> pl.DataFrame:
@@ -57,7 +59,7 @@ class NetworkProfile:
             "dst_packets",
             "src_bytes",
             "dst_bytes",
-            *registry.CONTEXT,
+            *self.context,
             milliseconds=pl.col("duration") * 1000,
             src_packet_size=pl.col("src_bytes") / pl.col("src_packets").clip(1),
             dst_packet_size=pl.col("dst_bytes") / pl.col("dst_packets").clip(1),

@@ -48,7 +48,8 @@ class Model(ABC):
     """A fitted scorer.
 
     Subclasses are dataclasses whose fields are arrays, numbers or dataclasses of those, which
-    is what lets a detector be stored without pickle. They may be called from several threads.
+    lets `packing.py` store them by its schema, without pickle. They may be called from several
+    threads.
     """
 
     threshold: float  # a score above it is an attack

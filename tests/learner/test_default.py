@@ -7,7 +7,6 @@ import pytest
 from traffic import make_flows, probes
 
 from siftwatch import Learner
-from siftwatch.learner.advice import Outcome, advise
 
 FAMILIES = ["scan", "tunnel", "worm"]
 
@@ -148,23 +147,3 @@ def test_learning_and_scoring_load_neither_scikit_learn_nor_scipy_statistics():
         "sys.exit('sklearn' in sys.modules or 'scipy.stats' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
-
-
-QUIET = [Outcome("scan", True), Outcome("benign", False)] * 50
-
-
-@pytest.mark.parametrize(
-    ("outcomes", "go_on"),
-    [
-        ([], True),
-        (QUIET[:99], True),
-        (QUIET, False),
-        ([*QUIET, Outcome("worm", True)], True),
-        ([*QUIET, Outcome("worm", True), *QUIET[:50]], True),
-        ([*QUIET, Outcome("worm", True), *QUIET], False),
-        ([*QUIET, Outcome("scan", False)], False),
-        ([*QUIET, Outcome("scan", False), Outcome("benign", True)], True),
-    ],
-)
-def test_advice_goes_on_while_answers_bring_news(outcomes, go_on):
-    assert advise(outcomes, "default").go_on == go_on

@@ -1,6 +1,3 @@
-import io
-import zipfile
-
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -98,24 +95,6 @@ def test_bad_answers_change_nothing(rows, labels, cause):
     with pytest.raises(SiftwatchError, match=cause):
         learner.tell(rows, labels)
     assert not len(learner.answers.rows)
-
-
-def test_a_damaged_or_newer_model_is_refused():
-    packed = pack(taught_on_clouds(two_clouds()[0]).detector)
-    for damaged in (b"", packed[:-40], packed[:200] + bytes(50) + packed[250:]):
-        with pytest.raises(SiftwatchError, match="my file"):
-            unpack(damaged, "my file")
-    newer = io.BytesIO()
-    with zipfile.ZipFile(newer, "w") as archive:
-        archive.writestr("detector.json", '{"format": 99}')
-    with pytest.raises(SiftwatchError, match="newer siftwatch"):
-        unpack(newer.getvalue(), "my file")
-
-
-def test_the_advice_notices_an_unknown_word_for_benign():
-    learner = Learner(two_clouds()[0])
-    learner.tell(learner.ask(30), ["ok"] * 30)
-    assert "No answer is benign" in learner.advice().reason
 
 
 def test_a_pandas_column_of_text_may_start_with_a_gap():

@@ -14,8 +14,8 @@ from siftwatch.flows import is_flows
 from siftwatch.wording import spell
 
 _SAMPLE = 4000  # rows
-_MOST_PER_MINUTE = 60  # flows of one source that count towards what is usual
-_BUSY = 0.75  # no minute counts for more flows than this quantile of the minutes
+_MOST_PER_MINUTE = 200  # flows of one source that count towards what is usual
+_BUSY = 0.95  # no minute counts for more flows than this quantile of the minutes
 
 
 class Standout(NamedTuple):

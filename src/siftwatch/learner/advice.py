@@ -51,8 +51,8 @@ def advise(outcomes: Sequence[Outcome], method: str, since_new_flows: int | None
     )
     if not families and not any(o.flagged for o in outcomes):
         reason = (
-            f"None of {counted(len(outcomes), 'answered question')} was an attack. Until it is "
-            "taught one, the detector alerts only on traffic far outside the range of these logs, "
+            f"None of {counted(len(outcomes), 'answered question')} was an attack. A detector "
+            "that knows no attack alerts only on traffic far outside the range of these logs, "
             "and misses attacks of ordinary size and rate."
         )
     return heed_new_flows(Advice(new > 0 or surprises > 1, reason), outcomes, since_new_flows)

@@ -57,7 +57,7 @@ class Candidates(NamedTuple):
 class Default(Method):
     """Asks about rows that are far from every answer and that the answers leave in doubt.
 
-    That is k-center greedy (Sener and Savarese, 2018), weighted by a committee's disagreement.
+    That is k-center greedy, weighted by a committee's disagreement.
     The attributes below are what the ablations in `benchmarks/answers_ablations.py` vary.
     """
 
@@ -65,8 +65,8 @@ class Default(Method):
     grouped = True
 
     explore_every = (3, 6)  # one question in so many goes by distance alone: opening, then later
-    common = 0.15  # the share of suspected flows at which attacks are no longer rare
-    dispute = 0.002  # the share of flows, suspected but not flagged, that is worth a question
+    common = 0.15  # the share of likely attacks at which attacks are no longer rare
+    dispute = 0.002  # the share of flows, likely attacks but not flagged, that is worth a question
     singleton_discount = 0.3  # of the merit of a row that has no near neighbour
     draws = 512  # background rows in each tree
     reliable_below = LIKELY_ATTACK  # the reliable-negative filter passes rows that score no more
@@ -107,7 +107,7 @@ class Default(Method):
         doubt = np.minimum(chance, 1 - chance) + LEAST_DOUBT
         distance = self._distance_to(thinned.rows)
         unconfirmed = self._votes(answers).unconfirmed[groups]
-        lots = weights / rng.exponential(size=len(rows))  # the largest is a draw by weight
+        lots = weights / rng.exponential(size=len(rows))  # its argmax is a draw by weight
         # The first answers are of odd rows, and say little of how common attacks are.
         common = 2 * told >= OPENING and np.average(chance > 0.5, weights=weights) > self.common
         disputed = (chance > LIKELY_ATTACK) & (common or told >= OPENING)
@@ -127,10 +127,8 @@ class Default(Method):
             elif turn % self.explore_every[turn >= OPENING] == 0:
                 merit, reason = distance, EXPLORE
             else:
-                merit, reason = (
-                    self._discount_singletons(distance * doubt * open_rows, distance),
-                    "",
-                )
+                merit = self._discount_singletons(distance * doubt * open_rows, distance)
+                reason = ""
             pick = np.where(open_rows, merit, -1).argmax()
             picks.append(pick)
             reasons.append(reason or _reason(chance[pick]))
@@ -227,6 +225,7 @@ class Default(Method):
         return attack_forest(answered, unanswered, rng, trees)
 
     def _envelope_without_attacks(self, answers: Answers, votes: Votes) -> Envelope:
+        """An attack answer can only shrink the envelope, so nothing ceases to be unfamiliar."""
         if not answers.attacks.any():
             return self._envelope
         ordinary = ~self.pool.suspected & ~votes.suspect[self.pool.groups]
@@ -235,7 +234,7 @@ class Default(Method):
 
     @cached_property
     def _graded(self) -> Mask:
-        """The features that are no flags. A flag that only attacks had is not unfamiliar."""
+        """The features that are not just 0 or 1. A rare service or state alone is no alert."""
         trusted = ~self.pool.suspected
         return np.array([((x != 0) & (x != 1) & trusted).any() for x in self.pool.X.T])
 

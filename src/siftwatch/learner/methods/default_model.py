@@ -71,7 +71,7 @@ def attack_forest(
 ) -> Forest:
     """Trees that give the share of attacks in a leaf.
 
-    This is positive-unlabelled bagging (Mordelet and Vert, 2014). Each tree learns the answers,
+    This is positive-unlabelled bagging. Each tree learns the answers,
     and its own draw of the given size from each set of `unanswered` rows. An attack that passes
     for benign there misleads only the trees that draw it. With `halves`, every answer is hidden
     from half of the trees, so none alone can lift a score above a half.

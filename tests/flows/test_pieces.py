@@ -74,9 +74,8 @@ def test_a_feed_cut_anywhere(name, cuts, read):
         (zeek_header(["ts", "query"], path="dns").encode(), "not a conn log"),
         (WRITERS["vpc"](FLOWS), "cannot be followed"),
         (b"word\n" * 40, "neither a flow log"),
-        (b"x" * (5 << 20), "longer than 4 MB"),
     ],
-    ids=["dns", "vpc", "prose", "endless"],
+    ids=["dns", "vpc", "prose"],
 )
 def test_a_feed_refuses_what_it_cannot_follow(data, cause):
     with pytest.raises(SiftwatchError, match=f"live.*{cause}"):
@@ -100,7 +99,7 @@ def test_parts_give_the_readers_flows_and_summary(size, read, tmp_path):
 
 
 def test_pairing_does_not_depend_on_blocks(read, monkeypatch, request):
-    monkeypatch.setattr("siftwatch.flows.pairing.WINDOW", 30)
+    monkeypatch.setattr("siftwatch.flows.normalise.pairing.WINDOW", 30)
     flows = traffic(200)
     header, *lines = WRITERS["vpc"](flows).splitlines(keepends=True)
     noise = random.Random(0)

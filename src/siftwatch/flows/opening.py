@@ -1,0 +1,139 @@
+"""One open file: what it is, and its flows."""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from subprocess import DEVNULL, PIPE
+
+import polars as pl
+
+from siftwatch.errors import SiftwatchError
+from siftwatch.flows.decoder import Decoder, rows_for
+from siftwatch.flows.formats import FORMATS, Table
+from siftwatch.flows.formats.recognition import recognise_text, with_format, without_mark
+from siftwatch.flows.formats.suricata import SURICATA_NETFLOW, only_netflow
+from siftwatch.flows.io.files import WrongKind
+from siftwatch.flows.io.streams import Stream, reporting
+from siftwatch.flows.options import ReadOptions
+from siftwatch.flows.parse import meter, packets
+from siftwatch.flows.parse.kinds import SAMPLE_ROWS, column_kinds
+from siftwatch.flows.parse.layout import Layout
+from siftwatch.flows.parse.lines import LONGEST_LINE, blocks
+from siftwatch.flows.parse.parquet import ParquetFile
+from siftwatch.flows.parse.text import TextRecords
+from siftwatch.flows.summary import Ledger, ReadSummary
+
+
+class TextFile:
+    def __init__(self, stream: Stream, options: ReadOptions) -> None:
+        self._stream, self._options = stream, options
+        self._read: Callable[[int], bytes] = stream.read
+        head = without_mark(stream.head)
+        if b"\r" in head and b"\n" not in head:  # As Excel for Mac ends its lines.
+            head = head.replace(b"\r", b"\n")
+            self._read = lambda size: stream.read(size).replace(b"\r", b"\n")
+        more = self._read(1 if b"\n" in head else LONGEST_LINE)
+        self._head = head + more
+        self.layout = recognise_text(self._head, stream.file.name, options, whole=not more)
+        if self.layout.format == "suricata" and not options.input_format and only_netflow(head):
+            self.layout = replace(self.layout, format=SURICATA_NETFLOW.name)
+
+    @property
+    def progress(self) -> float:
+        """Stored bytes dealt with so far."""
+        return self._stream.position
+
+    def flows(self, summary: ReadSummary) -> Iterator[pl.DataFrame]:
+        decoder = Decoder(self.layout, self._options, Ledger(self._stream.file.name, summary))
+        return decoder.decode_all(blocks(self._head, self._read))
+
+    def cells(self, columns: list[str]) -> Iterator[pl.DataFrame]:
+        """Some columns of a table, as they are written."""
+        text = dict.fromkeys(columns, pl.String)
+        records = TextRecords(self.layout, lambda _: text, self._stream.file.name)
+        for block in blocks(self._head, self._read):
+            yield from (rows for _, rows in records.parse(block)[0])
+
+
+class ColumnFile:
+    def __init__(self, stream: Stream, options: ReadOptions) -> None:
+        self._file, self._options, self.progress = stream.file, options, 0.0
+        self._parquet = ParquetFile(stream.as_file(), stream.file.name)
+        self.layout = with_format(
+            Layout("parquet", names=self._parquet.names), self._file.name, options
+        )
+        if isinstance(FORMATS[self.layout.format], Table):
+            self.layout = replace(self.layout, kinds=column_kinds(self._parquet.head(SAMPLE_ROWS)))
+
+    def flows(self, summary: ReadSummary) -> Iterator[pl.DataFrame]:
+        rows = rows_for(self.layout, self._options, Ledger(self._file.name, summary, "row"))
+        for records in self._parquet.batches(rows.wanted(self.layout)):
+            self.progress += len(records) / self._parquet.rows * (self._file.size or 0)
+            yield rows.push(records, self.layout)
+        if (flows := rows.finish()) is not None:
+            yield flows
+
+    def cells(self, columns: list[str]) -> Iterator[pl.DataFrame]:
+        return self._parquet.batches(columns)
+
+
+class CaptureFile:
+    def __init__(self, stream: Stream, options: ReadOptions) -> None:
+        self._stream, self._options, self.progress = stream, options, 0.0
+        self._name = stream.file.name
+        if options.input_format not in (None, "pcap"):
+            raise WrongKind(self._name, f"it is a packet capture, not {options.input_format}.")
+        if find_spec("nfstream") is None:
+            remedy = 'pip install ".[pcap]" in the folder of siftwatch'
+            raise WrongKind(self._name, f"it is a packet capture. To read those, run: {remedy}")
+        self.layout = Layout("delimited", "pcap", list(meter.FIELDS), separator="\t")
+
+    def flows(self, summary: ReadSummary) -> Iterator[pl.DataFrame]:
+        ledger, metered = Ledger(self._name, summary, "packet"), 0
+        with tempfile.TemporaryDirectory() as folder:
+            copy = Path(folder) / "packets.pcap"
+            with reporting(f"a temporary copy of {self._name}"), copy.open("wb") as out:
+                count, link = packets.rewrite(self._stream.from_start().read, out, ledger)
+            for flows in self._metered(copy, ledger) if count else ():
+                metered += int((flows["src_packets"] + flows["dst_packets"]).sum())
+                self.progress = metered / count * self._stream.position
+                yield flows
+        if metered < count:
+            reason = "not an IP packet, or a fragment of one"
+            if link != packets.ETHERNET:
+                reason = f"nfstream finds no IP packet in {packets.link_name(link)}"
+            summary.skip(reason, count - metered, "")
+
+    def _metered(self, capture: Path, ledger: Ledger) -> Iterator[pl.DataFrame]:
+        decoder = Decoder(self.layout, self._options, ledger)
+        command = [sys.executable, "-P", meter.__file__, str(capture)]
+        complaints = capture.with_name("stderr")
+        with (
+            complaints.open("wb") as stderr,
+            subprocess.Popen(command, stdin=DEVNULL, stdout=PIPE, stderr=stderr) as process,
+        ):
+            assert process.stdout
+            try:
+                for block in blocks(b"", process.stdout.read):
+                    yield from decoder.decode(block)
+                process.wait()
+            finally:
+                process.terminate()
+        if process.returncode:
+            *_, cause = "it crashed", *complaints.read_text(errors="replace").splitlines()
+            raise SiftwatchError(f"{self._name}: nfstream could not meter it: {cause}")
+
+
+OpenFile = TextFile | ColumnFile | CaptureFile
+
+
+def open_file(stream: Stream, options: ReadOptions) -> OpenFile:
+    if stream.head.startswith(b"PAR1"):
+        return ColumnFile(stream, options)
+    if stream.head.startswith(packets.MAGIC):
+        return CaptureFile(stream, options)
+    return TextFile(stream, options)

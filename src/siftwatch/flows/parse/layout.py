@@ -1,0 +1,40 @@
+"""What the start of a file says about the rest of it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from siftwatch.flows.parse.columns import plain_name
+
+MOST_COLUMNS = 5_000
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Plain data, so that a feed can save it and a cluster can send it."""
+
+    syntax: str  # zeek, delimited, json-lines, json-document or parquet
+    format: str = ""
+    names: list[str] = field(default_factory=list)  # Plain names; for JSON, keys as written.
+    # For a table: the columns to keep, and what `column_kinds` found in each.
+    kinds: dict[str, str] = field(default_factory=dict)
+    separator: str = ","
+    nulls: list[str] = field(default_factory=list)
+    decimal_comma: bool = False
+    header_lines: int = 0
+    log: str = ""  # Zeek's #path.
+    spaced: bool = False  # IoT-23 parts its last columns by three spaces.
+
+    @property
+    def is_json(self) -> bool:
+        return self.syntax.startswith("json")
+
+
+def column_names(header: Iterable[str]) -> list[str]:
+    """Plain names, all different: a repeated one gets a number."""
+    names: dict[str, None] = {}
+    for place, cell in enumerate(header):
+        name = plain_name(cell) or f"unnamed_{place}"
+        while name in names:
+            name = f"{name}_{place}"
+        names[name] = None
+    return list(names)

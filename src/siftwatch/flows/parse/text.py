@@ -1,0 +1,158 @@
+"""Blocks of a text file to frames of records, whichever syntax it has."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from siftwatch.errors import SiftwatchError
+from siftwatch.flows.parse import zeek_header
+from siftwatch.flows.parse.delimited import parse_delimited
+from siftwatch.flows.parse.json_lines import parse_json
+from siftwatch.flows.parse.layout import Layout
+from siftwatch.flows.parse.lines import LONGEST_LINE, Lines, count_lines, too_long
+from siftwatch.flows.parse.spreadsheet import as_typed
+from siftwatch.flows.summary import Ledger, ReadSummary
+
+# Gives the columns to parse under a header, with their types; none under a header of no use.
+Wanted = Callable[[Layout], dict[str, Any]]
+Section = tuple[Layout, pl.DataFrame]
+
+# Junk costs more to count than records do to read, and each change of header more still.
+_FREE_LINES, _LINES_A_RECORD = 1_000_000, 100
+_FREE_HEADERS, _RECORDS_A_HEADER = 1_000, 1_000
+
+
+class TextRecords:
+    """Follows one file: its layout, the line reached, and a record that is not yet whole."""
+
+    def __init__(
+        self, layout: Layout, wanted: Wanted, name: str, line: int = 1, footer: bytes | None = None
+    ) -> None:
+        self.layout, self.line, self.unfinished = layout, line, b""
+        self._first_line, self._records, self._headers = line, 0, 0
+        self._wanted, self._ledger = wanted, Ledger(name, ReadSummary())
+        self._footer = footer  # A pattern for lines that are no records.
+
+    def parse(self, block: bytes, final: bool = False) -> tuple[list[Section], ReadSummary]:
+        """A block's records under each header, and a count of the lines that gave none.
+
+        The block is whole lines, or a last line without an end. No more follow a `final` one.
+        """
+        self._ledger = Ledger(self._ledger.name, ReadSummary())
+        if block and not block.endswith(b"\n"):
+            block = self._ended(block)
+        data, self.unfinished = self.unfinished + block, b""
+        if self.layout.syntax == "zeek":
+            sections = list(self._zeek(data))
+        else:
+            rows = self._json(data, final) if self.layout.is_json else self._table(data, final)
+            sections = [(self.layout, rows)]
+        self._records += sum(len(rows) for _, rows in sections)
+        if self.line - self._first_line > _FREE_LINES + _LINES_A_RECORD * self._records:
+            name = self._ledger.name
+            raise SiftwatchError(
+                f"{name}: hardly any of its lines up to {self.line:,} is a record."
+            )
+        return sections, self._ledger.summary
+
+    def _ended(self, line: bytes) -> bytes:
+        """A cut in the last cell leaves a row that looks whole; it matters if the cell is used."""
+        layout, ledger = self.layout, self._ledger
+        if len(line) > LONGEST_LINE:
+            raise too_long(ledger.name, self.line)
+        if layout.syntax == "zeek":
+            columns = {} if line.startswith(b"#") else self._wanted(layout)
+            if columns and layout.names[-1] in columns:
+                ledger.skip("half-written, without a line end", 1, self.line)
+                return b"\n"
+        elif not layout.is_json and line.strip() and layout.names[-1] in self._wanted(layout):
+            ledger.summary.warn(f"{ledger.name} has no final line end, so it may be cut short.")
+        return line + b"\n"
+
+    def _lines(self, data: bytes) -> Lines:
+        lines = Lines.of(data, self.line, self._ledger.name)
+        self.line += len(lines)
+        return lines
+
+    def _zeek(self, data: bytes) -> Iterator[Section]:
+        for layout, lines in zeek_header.sections(self._lines(data), self.layout):
+            self._headers += layout != self.layout
+            self.layout = layout
+            if self._headers > _FREE_HEADERS + self._records / _RECORDS_A_HEADER:
+                raise SiftwatchError(f"{self._ledger.name}: its header changes every few lines.")
+            if not (count := int(np.count_nonzero(lines.lengths > len(b"\r\n")))):
+                continue
+            if not (columns := self._wanted(layout)):
+                self._ledger.skip("not under a conn log's header", count, lines.numbers[0])
+                self._records += count
+                continue
+            if len(layout.separator.encode()) > 1:
+                lines = self._rewritten(lines, lines.data.replace(layout.separator.encode(), b"\t"))
+                layout = replace(layout, separator="\t")
+            if layout.spaced:
+                spaces, separator = zeek_header.SPACED.encode(), layout.separator.encode()
+                lines = self._rewritten(lines, lines.data.replace(spaces, separator))
+            yield layout, parse_delimited(lines, layout, columns, self._ledger, None)
+
+    def _rewritten(self, lines: Lines, data: bytes) -> Lines:
+        return replace(Lines.of(data, 0, self._ledger.name), numbers=lines.numbers)
+
+    def _json(self, data: bytes, final: bool) -> pl.DataFrame:
+        if self.layout.syntax == "json-lines":
+            lines = self._lines(data)
+        else:
+            from siftwatch.flows.parse.unfold import flatten  # Loads numba.
+
+            lines = self._unfolded(data, flatten(np.frombuffer(data, np.uint8), final))
+        return parse_json(lines, self._wanted(self.layout), self._ledger)
+
+    def _table(self, data: bytes, final: bool) -> pl.DataFrame:
+        layout, columns = self.layout, self._wanted(self.layout)
+        while data and self.line <= layout.header_lines:
+            data, self.line = data.partition(b"\n")[2], self.line + 1
+        if b'"' in data:
+            from siftwatch.flows.parse.unfold import CELL_END, unquote  # Loads numba.
+
+            text, separator = np.frombuffer(data, np.uint8), ord(layout.separator)
+            lines = self._unfolded(data, unquote(text, separator, count_lines(data), final))
+            layout = replace(layout, separator=chr(CELL_END))
+        else:
+            lines = self._lines(data)
+        # AWS's own examples have a double space here and there.
+        if layout.separator == " " and (lines.count(32) >= len(layout.names)).any():
+            lines = self._rewritten(lines, re.sub(rb"(?m)^ +| +(?= |\r?$)", b"", lines.data))
+        rows = parse_delimited(lines, layout, columns, self._ledger, self._footer)
+        words = pl.selectors.string()
+        if b'"' in data and (b"\x1e" in lines.data or b"\x1d" in lines.data):
+            rows = rows.with_columns(words.str.replace_many(["\x1e", "\x1d"], ["\n", "\r"]))
+        marks = (b"'", b" ", b"\t", b"\xc2", b"\x1e", b"\x1d")
+        if any(mark in lines.data for mark in marks if mark != layout.separator.encode()):
+            untidy = rows.select(words.str.contains(r"^['\s]|\s$").any())
+            rows = rows.with_columns(
+                as_typed(pl.col(c.name), layout.nulls).alias(c.name) for c in untidy if c.item()
+            )
+        return rows
+
+    def _unfolded(
+        self, data: bytes, result: tuple[np.ndarray, np.ndarray, np.ndarray, int]
+    ) -> Lines:
+        text, ends, origins, used = result
+        lines = Lines(text.tobytes(), ends, origins + self.line)
+        if (long := lines.lengths > LONGEST_LINE).any():
+            raise too_long(self._ledger.name, lines.numbers[long.argmax()])
+        self.unfinished = data[used:]
+        self.line += count_lines(data) - count_lines(self.unfinished)
+        if len(self.unfinished) > LONGEST_LINE:
+            raise too_long(self._ledger.name, self.line)
+        return lines
+
+
+def split_objects(document: bytes) -> list[bytes]:
+    """The objects of a JSON array, or of several objects printed over many lines."""
+    from siftwatch.flows.parse.unfold import flatten  # Loads numba.
+
+    return flatten(np.frombuffer(document, np.uint8), True)[0].tobytes().splitlines()

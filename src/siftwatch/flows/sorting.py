@@ -6,10 +6,10 @@ they came. Only the rows that are behind them are sorted into runs, as in a text
 """
 
 import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain
+from tempfile import TemporaryFile, gettempdir
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -134,16 +134,13 @@ class _Sorter:
             return lambda: rows
         try:
             # It has no name, so that it vanishes even if the process is killed.
-            file = self._file = self._file or self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            self._file = file = self._file or self._files.enter_context(TemporaryFile(buffering=0))  # noqa: SIM115
             start = file.tell()
-            packed = rows.write_ipc(
-                None, compression="lz4" if start > _PLAIN_BYTES else "uncompressed"
-            )
-            size = file.write(packed.getbuffer())
-            file.flush()
-        except OSError as error:
+            rows.write_ipc(file, compression="lz4" if start > _PLAIN_BYTES else "uncompressed")
+            size = file.tell() - start
+        except (OSError, pl.exceptions.ComputeError) as error:
             raise SiftwatchError(
-                f"{tempfile.gettempdir()}: cannot put the flows in order here: {error.strerror}. "
+                f"{gettempdir()}: cannot put the flows in order here: {error}. "
                 "Make room, or set TMPDIR to a larger disk."
             ) from None
         return lambda: pl.read_ipc(os.pread(file.fileno(), size, start))

@@ -26,6 +26,45 @@ FLOW_SCHEMA = pl.Schema(
 )
 VOLUMES = ("src_packets", "dst_packets", "src_bytes", "dst_bytes")
 
+# Text that a sensor's other logs say about a flow, each column with a title for people. A column is
+# present only if the input can give it. None is ever a feature or part of a derived id.
+EVIDENCE = {
+    "dst_name": "Destination name",
+    "dst_name_from": "Name taken from",
+    "src_name": "Source name",
+    "dns_queries": "DNS queries",
+    "dns_types": "DNS types",
+    "dns_rcodes": "DNS response codes",
+    "http_method": "HTTP method",
+    "http_path": "HTTP path",
+    "http_status": "HTTP status",
+    "http_user_agent": "User agent",
+    "tls_version": "TLS version",
+    "tls_issuer": "Certificate issuer",
+    "tls_validation": "Certificate validation",
+    "ssh_outcome": "SSH login",
+    "signatures": "Signatures and notices",
+}
+NAME_ORIGINS = {  # The values of `dst_name_from`.
+    "quic": "QUIC server name",
+    "tls": "TLS server name",
+    "http": "HTTP host",
+    "proxy": "proxy request",
+    "capture": "packet capture",
+    "dns": "earlier DNS answer",
+}
+# The columns that list several distinct values, earliest first, and how many at most.
+MOST_VALUES = {"dns_queries": 16, "dns_types": 16, "dns_rcodes": 16, "signatures": 5}
+VALUE_SEPARATOR = "; "
+LONGEST_VALUE = 255  # characters
+
+# Booleans, likewise present only if the input can give them.
+FLAGS = {
+    "src_local": "Source is local",
+    "dst_local": "Destination is local",
+    "unfinished": "Still open when logged",
+}
+
 # While a file is read, each row carries its place in the file, for messages.
 LINE = "#line"
 

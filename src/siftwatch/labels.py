@@ -8,6 +8,7 @@ from siftwatch.errors import SiftwatchError
 
 BENIGN = "benign"
 ATTACK = "attack"  # The family of an attack that nobody has named.
+INTEL = "intel hit"  # Stands as the family of traffic that is on a list of known bad.
 UNFAMILIAR = "unfamiliar"  # Stands as the family of traffic that is new rather than known bad.
 
 # Patterns for a whole label in lower case, without its spaces and punctuation.

@@ -196,7 +196,7 @@ def test_model_files(small, inputs, tmp_path):
                     content = good.read(name)
                     bad.writestr(name, altered(content, name, rng) if name == victim else content)
         with suppress(SiftwatchError):
-            detector, _ = load_exported(path)
+            detector, *_ = load_exported(path)
             detect(detector, [flows], "log", len)
 
 

@@ -1,15 +1,18 @@
 """An alert: one incident, however many flows it takes."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from siftwatch.labels import UNFAMILIAR
-from siftwatch.wording import counted
+from siftwatch.alerts.background import Background, Host, details, lasted
+from siftwatch.labels import INTEL, UNFAMILIAR
+from siftwatch.wording import counted, spell
 
 if TYPE_CHECKING:
     from siftwatch.features.baseline import Baseline
 
 MOST_LISTED = 5000  # distinct sources, targets or ports that one alert keeps count of
+MOST_NAMES = 20
 SAMPLES = 5
 LISTS = {"sources": "src_ip", "targets": "dst_ip", "ports": "dst_port"}
 SEVERITIES = {1: "high", 2: "medium", 3: "low"}
@@ -35,11 +38,16 @@ class Alert:
     sources: list[str] = field(default_factory=list)
     targets: list[str] = field(default_factory=list)
     ports: list[int] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)  # the first few that its flows go to or ask for
+    domain: str | None = None  # the longest that holds all those names; empty if there is none
     lead: Flow = field(default_factory=dict)  # the strongest flow, and its context
     samples: list[Flow] = field(default_factory=list)  # the first few flows
     reasons: list[str] = field(default_factory=list)
     ongoing: bool = True
     rule: int | None = None  # that hides it
+    sensor: str | None = None
+    detected: str | None = field(default=None, compare=False)  # by the clock, not the log
+    background: dict[str, Any] | None = None  # a `Background` of the lead flow
 
     @property
     def route(self) -> str:
@@ -47,8 +55,36 @@ class Alert:
         if not self.sources:
             return counted(self.flows, "row")
         ports = f"port {self.ports[0]}" if len(self.ports) == 1 else _several(self.ports, "ports")
-        ends = f"{_several(self.sources, 'hosts')} → {_several(self.targets, 'hosts')}"
+        source, target = (_several(hosts, "hosts") for hosts in (self.sources, self.targets))
+        src, dst = self.hosts
+        if len(self.sources) == 1 and src.name:
+            source = f"{src.name} ({source})"
+        if site := self.site or (len(self.targets) == 1 and dst.name):
+            target = f"{site} ({'via ' * self._is_indirect}{target})"
+        ends = f"{source} → {target}"
         return f"{ends} on {ports}" if self.ports else ends
+
+    @property
+    def site(self) -> str | None:
+        """The name that all its flows share, if that says more than a top-level domain does."""
+        return self.domain if self.domain and ("." in self.domain or self.domain in self.names) else None
+
+    @property
+    def hosts(self) -> tuple[Host, Host]:
+        """The lead flow's two ends."""
+        if self.background:
+            return Host(**self.background["source"]), Host(**self.background["target"])
+        return Host(self.lead.get("src_name")), Host(self.lead.get("dst_name"))
+
+    @property
+    def explanation(self) -> list[str]:
+        """The `reasons`, with the history of its destination where a workspace knows that."""
+        history = Background.of(self.background).history if self.background else []
+        return [*self.reasons[:1], *history, *self.reasons[1:]]
+
+    @property
+    def _is_indirect(self) -> bool:
+        return bool(self.lead.get("dns_queries") or self.lead.get("dst_name_from") == "proxy")
 
     @property
     def title(self) -> str:
@@ -81,12 +117,22 @@ class Alert:
         return {column: values for column, values in lists.items() if len(values) < MOST_LISTED}
 
     def explain(self, baseline: "Baseline") -> None:
-        opening = (
-            "Unlike the traffic that the detector was taught on"
-            if self.family == UNFAMILIAR
-            else f"Resembles flows answered as {self.family}"
-        )
-        self.reasons = [opening, *map(str, baseline.standouts(self.lead))]
+        openings = {
+            UNFAMILIAR: "Unlike the traffic that the detector was taught on",
+            INTEL: "Meets a list of known bad names and addresses",
+        }
+        self.reasons = [
+            openings.get(self.family, f"Resembles flows answered as {self.family}"),
+            *(f"{title}: {line}" for title, line in details(self.lead)),
+        ]
+        if self.flows > 3 and len(self.sources) == 1 and (self.site or len(self.targets) == 1):
+            first, last = self.starts
+            gap = (datetime.fromisoformat(last) - datetime.fromisoformat(first)) / (self.flows - 1)
+            self.reasons.append(
+                f"{self.flows:,} flagged flows over {lasted(first, last)}, one every "
+                f"{spell(gap.total_seconds(), 'seconds')} on average"
+            )
+        self.reasons += map(str, baseline.standouts(self.lead))
 
 
 def _several(values: list, noun: str) -> str:

@@ -14,6 +14,7 @@ from siftwatch.alerts.alert import SEVERITIES, Alert, Flow
 from siftwatch.alerts.flow_hash import community_id, ports, protocol_number
 from siftwatch.files import appending
 from siftwatch.flows import spreadsheet_safe
+from siftwatch.flows.schema import VALUE_SEPARATOR
 from siftwatch.labels import UNFAMILIAR
 
 ECS_VERSION = "8.17.0"
@@ -58,7 +59,10 @@ def to_eve(alert: Alert) -> dict[str, Any]:
         "family": [alert.family],
         "status": [_status(alert)],
         "score": [f"{alert.score:.4f}"],
-        "reasons": alert.reasons,
+        "detected": list(filter(None, [alert.detected])),
+        "reasons": alert.explanation,
+        "names": alert.names,
+        **{key: [str(value)] for key, value in _background(alert).items()},
         "sample_uids": [flow["uid"] for flow in alert.samples],
         **{name: [str(count)] for name, count in _counts(alert).items()},
         "sources": alert.sources[:_SHOWN],
@@ -76,6 +80,7 @@ def to_eve(alert: Alert) -> dict[str, Any]:
             "flow_id": _suricata_id(lead),
             "community_id": community_id(lead),
             "flow": {"start": _eve_time(alert.start), "end": _eve_time(alert.end)},
+            **_eve_protocols(lead),
         }
         if alert.sources
         else {}
@@ -83,6 +88,7 @@ def to_eve(alert: Alert) -> dict[str, Any]:
     return {
         "timestamp": _eve_time(alert.start),
         "event_type": "alert",
+        "host": alert.sensor,
         **ends,
         "alert": {
             "action": "allowed",
@@ -104,7 +110,8 @@ def to_ecs(alert: Alert) -> dict[str, Any]:
     keys = ("ip", "bytes", "packets") if _is_icmp(lead) else ("ip", "port", "bytes", "packets")
     ends = {
         name: {key: lead.get(f"{end}_{key}") for key in keys}
-        for name, end in (("source", "src"), ("destination", "dst"))
+        | {"domain": host.name, "as": {"number": host.asn, "organization": {"name": host.owner}}}
+        for name, end, host in zip(("source", "destination"), ("src", "dst"), alert.hosts, strict=True)
     }
     return {
         "@timestamp": alert.start or _now(),
@@ -117,13 +124,14 @@ def to_ecs(alert: Alert) -> dict[str, Any]:
             "type": ["info"],
             "module": "siftwatch",
             "dataset": "siftwatch.alerts",
+            "created": alert.detected,
             "start": alert.start,
             "end": alert.end,
             "duration": _nanoseconds(alert),
             "severity": alert.severity,
             "risk_score": alert.score,
             "risk_score_norm": {1: 90, 2: 60, 3: 25}[alert.severity],
-            "reason": ". ".join(alert.reasons),
+            "reason": ". ".join(alert.explanation),
         },
         "rule": {"id": str(_rule_id(alert)), "name": alert.family},
         **ends,
@@ -133,8 +141,14 @@ def to_ecs(alert: Alert) -> dict[str, Any]:
             "protocol": _application(lead),
             "community_id": community_id(lead),
         },
-        "related": {"ip": list(dict.fromkeys(alert.sources[:_SHOWN] + alert.targets[:_SHOWN]))},
-        "siftwatch": {"status": _status(alert), **_counts(alert), "samples": alert.samples},
+        **_ecs_protocols(lead),
+        "observer": {"name": alert.sensor},
+        "related": {
+            "ip": list(dict.fromkeys(alert.sources[:_SHOWN] + alert.targets[:_SHOWN])),
+            "hosts": alert.names,
+        },
+        "siftwatch": {"status": _status(alert), **_counts(alert), **_background(alert)}
+        | {"samples": alert.samples},
     }
 
 
@@ -152,12 +166,78 @@ def to_row(alert: Alert) -> dict[str, Any]:
         **_counts(alert),
         "community_id": community_id(lead),
         "summary": alert.route,
-        "reasons": "; ".join(alert.reasons),
+        "reasons": "; ".join(alert.explanation),
         "sample_uids": " ".join(flow["uid"] for flow in alert.samples),
+        "src_name": alert.hosts[0].name,
+        "dst_name": alert.hosts[1].name,
+        "sensor": alert.sensor,
+        "detected": alert.detected,
     }
 
 
 _FORMS: dict[str, Callable[[Alert], dict[str, Any]]] = {"eve": to_eve, "ecs": to_ecs, "csv": to_row}
+
+
+def _eve_protocols(flow: Flow) -> dict[str, Any]:
+    queries, origin = _listed(flow, "dns_queries"), flow.get("dst_name_from")
+    name = {origin: flow.get("dst_name")}.get
+    version = re.sub(r"^TLSv1(\d)$", r"TLS 1.\1", flow.get("tls_version") or "")
+    return {
+        "tls": {"sni": name("tls"), "version": version, "issuerdn": flow.get("tls_issuer")},
+        "quic": {"sni": name("quic")},
+        "http": {
+            "hostname": name("http") or name("proxy"),
+            "url": flow.get("http_path"),
+            "http_method": flow.get("http_method"),
+            "http_user_agent": flow.get("http_user_agent"),
+            "status": _status_code(flow),
+        },
+        "dns": queries and {"version": 3, "queries": [{"rrname": query} for query in queries]},
+    }
+
+
+def _ecs_protocols(flow: Flow) -> dict[str, Any]:
+    name = {flow.get("dst_name_from"): flow.get("dst_name")}.get
+    question, kind, code = (
+        next(iter(_listed(flow, f"dns_{column}")), None) for column in ("queries", "types", "rcodes")
+    )
+    version = re.fullmatch(r"TLSv1(\d)", flow.get("tls_version") or "")
+    return {
+        "tls": {
+            "version": version and f"1.{version[1]}",
+            "version_protocol": version and "tls",
+            "client": {"server_name": name("tls") or name("quic")},
+            "server": {"issuer": flow.get("tls_issuer")},
+        },
+        "http": {
+            "request": {"method": flow.get("http_method")},
+            "response": {"status_code": _status_code(flow)},
+        },
+        "url": {"domain": name("http") or name("proxy"), "path": flow.get("http_path")},
+        "user_agent": {"original": flow.get("http_user_agent")},
+        "dns": {"question": {"name": question, "type": kind}, "response_code": code},
+    }
+
+
+def _background(alert: Alert) -> dict[str, Any]:
+    """What neither schema has a field for."""
+    (src, dst), known = alert.hosts, alert.background or {}
+    facts = {
+        **{"src_name": src.name, "src_role": src.role, "dst_name": dst.name, "dst_role": dst.role},
+        **{"dst_name_from": alert.lead.get("dst_name_from"), "dst_owner": dst.owner},
+        "destination_first_seen": known.get("first_seen"),
+        "destination_hosts": known.get("hosts") if known.get("since") else None,
+    }
+    return {key: value for key, value in facts.items() if value is not None}
+
+
+def _listed(flow: Flow, column: str) -> list[str]:
+    return flow[column].split(VALUE_SEPARATOR) if flow.get(column) else []
+
+
+def _status_code(flow: Flow) -> int | None:
+    status = flow.get("http_status") or ""
+    return int(status) if re.fullmatch("[0-9]{1,3}", status) else None
 
 
 def _is_icmp(flow: Flow) -> bool:

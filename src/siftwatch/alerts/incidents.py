@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Collection
+from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -9,11 +10,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from siftwatch.alerts.alert import LISTS, MOST_LISTED, SAMPLES, Alert, Flow
+from siftwatch.alerts.alert import LISTS, MOST_LISTED, MOST_NAMES, SAMPLES, Alert, Flow
 from siftwatch.alerts.joining import BUDGETS, INCIDENT, join
 from siftwatch.features.baseline import Baseline
+from siftwatch.features.names import common_domain, sites
 from siftwatch.flows import FLOW_SCHEMA, is_flows
-from siftwatch.flows.schema import ISO_TIME
+from siftwatch.flows.schema import EVIDENCE, ISO_TIME
 from siftwatch.labels import UNFAMILIAR
 
 
@@ -97,7 +99,7 @@ class Incidents:
             return {}
         totals = _total_by_incident(members)
         flows = members.drop(pl.selectors.starts_with("_"))
-        brief = list(FLOW_SCHEMA) if is_flows(flows) else ["uid"]
+        brief = [*FLOW_SCHEMA, *(n for n in EVIDENCE if n in flows.columns)] if is_flows(flows) else ["uid"]
         leads = _plain(flows[totals["lead"]])
         samples = iter(_plain(flows.select(brief)[totals["samples"].explode()]))
         grown = {}
@@ -106,9 +108,9 @@ class Incidents:
             alert = self._alerts.get(total["_number"]) or _new_alert(total, firsts[0])
             if not alert.flows or total["strength"] >= alert.strength:
                 alert.score, alert.strength, alert.lead = total["score"], total["strength"], lead
-                alert.explain(baseline)
             alert.samples = (alert.samples + firsts)[:SAMPLES]
             _add_total(alert, total)
+            alert.explain(baseline)
             self._alerts[total["_number"]] = grown[total["_number"]] = alert
         return grown
 
@@ -139,11 +141,16 @@ def _total_by_incident(members: pl.DataFrame) -> pl.DataFrame:
     }
     if is_flows(members):
         lasted = pl.duration(microseconds=pl.col("duration").fill_nan(0).clip(0, 1e8) * 1e6)
-        members = members.with_columns(_end=pl.col("ts") + lasted)
+        members = members.with_columns(_end=pl.col("ts") + lasted, _sites=sites(members.schema))
+        names = pl.col("_sites").explode(empty_as_null=True)
+        # Read backwards, the first and the last name share no more than all of them do.
+        backwards = names.fill_null("").str.reverse() + "."
         sums |= {
             "start": pl.col("ts").min().dt.strftime(ISO_TIME),
             "last_start": pl.col("ts").max().dt.strftime(ISO_TIME),
             "end": pl.col("_end").max().dt.strftime(ISO_TIME),
+            "names": names.drop_nulls().unique(maintain_order=True).head(MOST_NAMES),
+            "extremes": pl.concat_list(backwards.min(), backwards.max()),
             "packets": pl.col("src_packets").sum() + pl.col("dst_packets").sum(),
             "bytes": pl.col("src_bytes").sum() + pl.col("dst_bytes").sum(),
         }
@@ -160,6 +167,9 @@ def _add_total(alert: Alert, total: dict[str, Any]) -> None:
     alert.start = min(alert.start or total["start"], total["start"])
     alert.last_start = max(alert.last_start or "", total["last_start"])
     alert.end = max(alert.end or "", total["end"])
+    alert.names = list(dict.fromkeys(alert.names + total["names"]))[:MOST_NAMES]
+    earlier = [] if alert.domain is None else [alert.domain]
+    alert.domain = common_domain([name[-2::-1] for name in total["extremes"]] + earlier)
     alert.packets += total["packets"]
     alert.bytes += total["bytes"]
     for name in LISTS:
@@ -170,7 +180,8 @@ def _add_total(alert: Alert, total: dict[str, Any]) -> None:
 def _new_alert(total: dict[str, Any], first: Flow) -> Alert:
     content = repr((total["family"], first["uid"], first.get("ts")))
     alert_id = hashlib.sha256(content.encode()).hexdigest()[:16]
-    return Alert(alert_id, total["family"], rule=total["rule"] or None)
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    return Alert(alert_id, total["family"], rule=total["rule"] or None, detected=now)
 
 
 def _plain(flows: pl.DataFrame) -> list[Flow]:

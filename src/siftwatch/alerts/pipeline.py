@@ -24,14 +24,17 @@ from numpy.typing import NDArray
 
 from siftwatch.alerts.alert import Alert
 from siftwatch.alerts.incidents import Incidents
+from siftwatch.alerts.intel import Intel
 from siftwatch.alerts.rules import Rule
 from siftwatch.alerts.suppression import hiding_rules
 from siftwatch.errors import naming
 from siftwatch.features.addresses import Addresses
 from siftwatch.features.context import FAILED, Context
 from siftwatch.flows import FLOW_SCHEMA, is_flows
+from siftwatch.flows.normalise.identity import content_hashes
+from siftwatch.flows.schema import EVIDENCE
 from siftwatch.flows.sorting import in_time_order
-from siftwatch.labels import UNFAMILIAR
+from siftwatch.labels import INTEL, UNFAMILIAR
 from siftwatch.learner.detector import Detector
 from siftwatch.overlap import overlapped
 
@@ -83,18 +86,20 @@ def in_context(
         yield from overlapped((context or Context()).annotate, in_time_order(batches), thread, 1)
 
 
-def scored(detector: Detector, batches: Iterable[pl.DataFrame], name: object) -> Iterator[Scored]:
+def scored(
+    detector: Detector, batches: Iterable[pl.DataFrame], name: object, intel: Intel | None = None
+) -> Iterator[Scored]:
     """Score flows that carry their context, a few batches at once. Errors call them `name`."""
     threads = min(max((os.cpu_count() or 1) - 1, 1), _MOST_THREADS)
     with ThreadPoolExecutor(threads) as executor:
-        yield from overlapped(partial(_score, detector, name), batches, executor, threads)
+        yield from overlapped(partial(_score, detector, intel, name), batches, executor, threads)
 
 
 class Pipeline:
     """The steps that go in order, for one sensor. `Pipeline(state)` carries on from a saved one."""
 
-    def __init__(self, state: dict[str, Any] | None = None) -> None:
-        self.incidents, self.tally = Incidents(state), Tally()
+    def __init__(self, state: dict[str, Any] | None = None, sensor: str | None = None) -> None:
+        self.incidents, self.tally, self._sensor = Incidents(state), Tally(), sensor
 
     def run(self, batches: Iterable[Scored], rules: Sequence[Rule] = ()) -> Iterator[Step]:
         """A step for each batch of a finished log, and a last one that closes what is open."""
@@ -110,6 +115,8 @@ class Pipeline:
         ids, opened, grown = self.incidents.group(
             suspects.with_columns(apart), batch.detector.baseline
         )
+        for alert in opened:
+            alert.sensor = self._sensor
         members = suspects.with_columns(alert=ids).select(_MEMBERS.names())
         self._count(batch, members, opened, rules)
         # The middle of the batch, so that one wild time does not end every incident.
@@ -149,17 +156,26 @@ def unseen(batch: Scored, seen: Sequence[Alert]) -> Scored:
     return batch._replace(suspects=suspects)
 
 
-def _score(detector: Detector, name: object, flows: pl.DataFrame) -> Scored:
+def _score(detector: Detector, intel: Intel | None, name: object, flows: pl.DataFrame) -> Scored:
     with naming(name):
         scores, rows, families, strengths = detector.judge(flows)
     network = detector.encoder.network
-    kept = dict.fromkeys([*(FLOW_SCHEMA if network else ["uid"]), *detector.baseline.ranges])
-    suspects = flows[rows]
+    known = [*FLOW_SCHEMA, *EVIDENCE, "unfinished", "intel"] if network else ["uid"]
+    if intel and network:
+        hits = intel.hits(flows, network.home)
+        rows, families, strengths = _with_hits(rows, families, strengths, hits.is_not_null())
+        suspects = flows[rows].with_columns(hits.gather(rows))
+    else:
+        suspects = flows[rows]
+    kept = [c for c in dict.fromkeys([*known, *detector.baseline.ranges]) if c in suspects.columns]
     hashes = {name: zlib.crc32(name.encode()) << 32 for name in families.unique()}
     family_keys = families.replace_strict(hashes, default=0, return_dtype=pl.UInt64).to_numpy()
     if network:
         src, dst = Addresses.of(suspects, "src"), Addresses.of(suspects, "dst")
         src_keys, dst_keys = src.keys(), dst.keys()
+        if "dst_name_from" in suspects.columns:  # behind a proxy, the target is the site
+            proxied = suspects["dst_name_from"].eq_missing("proxy").to_numpy()
+            dst_keys = np.where(proxied, content_hashes(suspects.select("dst_name")), dst_keys)
         # An outsider's attempt that nothing answered can wait until morning.
         severity = pl.when(FAILED & pl.Series(~src.within(network.home))).then(2).otherwise(1)
     else:
@@ -176,6 +192,18 @@ def _score(detector: Detector, name: object, flows: pl.DataFrame) -> Scored:
         "_target": pl.Series(~(dst_keys * _ODD + family_keys)),
     }
     return Scored(detector, flows, scores, suspects.with_columns(**added).select(*kept, *added))
+
+
+def _with_hits(
+    rows: NDArray, families: pl.Series, strengths: NDArray, hits: pl.Series
+) -> tuple[NDArray, pl.Series, NDArray]:
+    """The suspects and the flows on a list. One that resembles an attack keeps that family."""
+    judged = pl.DataFrame({"row": rows, "family": families, "strength": strengths})
+    listed = pl.DataFrame({"row": hits.arg_true(), "family": INTEL, "strength": 1.0})
+    attacks, unfamiliar = (judged.filter((families == UNFAMILIAR) == odd) for odd in (False, True))
+    both = pl.concat([attacks, listed.cast(judged.schema), unfamiliar])
+    both = both.unique("row", keep="first").sort("row")
+    return both["row"].to_numpy(), both["family"], both["strength"].to_numpy()
 
 
 def _starts(flows: pl.DataFrame) -> NDArray[np.int64]:

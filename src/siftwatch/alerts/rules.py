@@ -17,6 +17,7 @@ class Rule:
     port: int | None = None  # the target's
     family: str | None = None
     expires: str | None = None
+    name: str | None = None  # a domain that holds the destination's name, or all that DNS asks
 
     def __post_init__(self) -> None:
         # Rules also arrive in model files.
@@ -32,6 +33,7 @@ class Rule:
         """Its conditions in words, such as `port scan from 10.0.0.5`."""
         networks = {"from or to": self.address, "from": self.source, "to": self.target}
         words = [f"{word} {_short(network)}" for word, network in networks.items() if network]
+        words += [f"for {self.name}"] if self.name else []
         port = [] if self.port is None else [f"on port {self.port}"]
         return " ".join([self.family or "anything", *words, *port])
 

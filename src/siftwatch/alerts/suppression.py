@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from siftwatch.alerts.alert import LISTS, Alert
 from siftwatch.alerts.rules import Rule
 from siftwatch.features.addresses import Addresses
+from siftwatch.features.names import sites, within_domain
 from siftwatch.flows import is_flows
 
 Mask = NDArray[np.bool_]
@@ -21,7 +22,10 @@ def hiding_rules(suspects: pl.DataFrame, rules: Sequence[Rule]) -> NDArray[np.ui
     ids = np.zeros(suspects.height, np.uint64)
     if rules and suspects.height:
         columns = LISTS.values() if is_flows(suspects) else ()
-        traffic = _Traffic(suspects["_family"], {name: suspects[name] for name in columns})
+        values = {name: suspects[name] for name in columns}
+        if values:
+            values["sites"] = suspects.with_columns(sites(suspects.schema))["sites"]
+        traffic = _Traffic(suspects["_family"], values)
         for rule in reversed(rules):
             ids[traffic.meets(rule)] = rule.id
     return ids
@@ -36,6 +40,8 @@ def hidden_alerts(alerts: Sequence[Alert], rules: Sequence[Rule]) -> Iterator[tu
         for name, column in LISTS.items()
         if alerts[0].sources
     }
+    if lists:
+        lists["sites"] = pl.Series([alert.domain for alert in alerts], dtype=pl.String)
     traffic = _Traffic(pl.Series([alert.family for alert in alerts]), lists)
     for rule in rules:
         yield from ((alert, rule) for alert in compress(alerts, traffic.meets(rule)))
@@ -53,7 +59,12 @@ class _Traffic:
             names = [n for n in self._families.unique() if n.casefold() == family.casefold()]
             met &= self._families.is_in(names).to_numpy()
         if not self._columns:
-            return met & (not (rule.address or rule.source or rule.target) and rule.port is None)
+            narrowed = rule.address or rule.source or rule.target or rule.name
+            return met & (not narrowed and rule.port is None)
+        if rule.name:
+            names = self._flat("sites").to_frame("name")
+            inside = names.select(within_domain(pl.col("name"), rule.name)).to_series()
+            met &= self._all("sites", inside.to_numpy())
         if rule.port is not None:
             met &= self._all("dst_port", self._flat("dst_port").eq_missing(rule.port).to_numpy())
         if rule.source:
@@ -80,5 +91,5 @@ class _Traffic:
         """From a test of each value in `_flat(column)`, which rows have no value that fails it."""
         if (values := self._columns[column]).dtype != pl.List:
             return met
-        lengths = values.list.len().clip(1).cast(pl.Int64).to_numpy()
+        lengths = values.list.len().fill_null(1).clip(1).cast(pl.Int64).to_numpy()
         return np.logical_and.reduceat(met, lengths.cumsum() - lengths)

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from siftwatch.cli.common import DEFAULT_WORKSPACE, SchedulerOption, WorkspaceOption, say
+from siftwatch.cli.common import DEFAULT_WORKSPACE, SchedulerOption, SensorOption, WorkspaceOption, say
 from siftwatch.cli.reading import PathsArgument, reads_files, spare_folders, spare_inputs
 from siftwatch.cli.wording import show_alerts, tally_lines
 from siftwatch.files import replacing
 from siftwatch.flows.options import ReadOptions
 from siftwatch.workspace import Workspace
+from siftwatch.workspace.store.sources import sensor_name
 
 if TYPE_CHECKING:
     from siftwatch.monitor.model_source import ModelSource
@@ -51,6 +52,7 @@ def detect(
         Path | None, typer.Option(metavar="FILE.parquet", help="Write each flow's score here.")
     ] = None,
     scheduler: SchedulerOption = None,
+    sensor: SensorOption = None,
 ) -> None:
     """Find attacks in logs, and group them into alerts."""
     form = choose_form(form, out)
@@ -73,8 +75,14 @@ def detect(
         reader = (
             cluster.ClusterReader(paths, options, workers) if workers else Reader(paths, options)
         )
-        emit = alerts.extend if form == Form.table else AlertWriter(stream, form).write
-        tally = batch.detect(models.detector, reader, paths, emit, models.rules(), scores)
+        write = alerts.extend if form == Form.table else AlertWriter(stream, form).write
+
+        def emit(ended: list[Alert]) -> None:
+            models.inform(ended)
+            write(ended)
+
+        given = models.rules(), scores, models.intel, sensor and sensor_name(sensor)
+        tally = batch.detect(models.detector, reader, paths, emit, *given)
     if alerts:
         show_alerts(alerts)
     say(*reader.summary.lines(), *tally_lines(tally))
@@ -88,7 +96,7 @@ def open_models(workspace: Path, model: Path | None) -> "ModelSource":
 
     models = FileModels(source) if isinstance(source, Path) else WorkspaceModels(source)
     if not models.detector.family_names:
-        say("No attack has been answered yet, so only unfamiliar traffic is reported.")
+        say("No attack has been answered yet, so only unfamiliar traffic and intel are reported.")
     return models
 
 

@@ -141,13 +141,14 @@ def export(
     workspace: WorkspaceOption = DEFAULT_WORKSPACE,
     version: Annotated[int | None, typer.Option(help="[default: the one in use]")] = None,
 ) -> None:
-    """Write the detector and the suppression rules as one file."""
+    """Write the detector, the suppression rules and the intel as one file."""
     from siftwatch.workspace.export import export_model
+    from siftwatch.workspace.knowledge import Knowledge
 
     opened = Workspace.open(workspace)
     version, detector = opened.model(version)
     rules = RuleStore(opened.database).active()
-    export_model(detector, rules, file)
+    export_model(detector, rules, file, Knowledge(opened.database).intel)
     say(f"Exported model {version} and {counted(len(rules), 'suppression rule')} to {file}.")
 
 

@@ -31,6 +31,10 @@ def suppress(
     target: Annotated[str | None, typer.Option(metavar=_NETWORK, help="That it goes to.")] = None,
     port: Annotated[int | None, typer.Option(min=0, max=65535, help="The target's port.")] = None,
     family: Annotated[str | None, typer.Option(help="An attack family, or unfamiliar.")] = None,
+    name: Annotated[
+        str | None,
+        typer.Option("--name", "--domain", metavar="NAME", help="That it goes to or asks DNS for."),
+    ] = None,
     reason: Annotated[str | None, typer.Option(help="Why it needs no alert. Required.")] = None,
     expires: Annotated[
         str | None, typer.Option(metavar="WHEN", help="Such as 12h, 7d or 2030-01-31.")
@@ -40,13 +44,13 @@ def suppress(
     as_json: JsonOption = False,
 ) -> None:
     """Silence traffic that you know. Hides flows that meet all conditions; none lists the rules."""
-    conditions = any((address, source, target, family, port is not None))
+    conditions = any((address, source, target, name, family, port is not None))
     adding = conditions or bool(reason or expires)
     if adding + (show is not None) + (remove is not None) > 1:
         raise typer.BadParameter("add a rule, --show one or --remove one, but not several of those")
     if adding and not (conditions and reason):
         raise typer.BadParameter(
-            "a rule needs --reason, and one of --address, --source, --target, --port and --family"
+            "a rule needs --reason, and --address, --source, --target, --name, --port or --family"
         )
     opened = Workspace.open(workspace)
 
@@ -66,6 +70,7 @@ def suppress(
             target=target,
             port=port,
             family=family,
+            name=name,
             expires=expires,
         ).rule.id
     if suppressions.active():

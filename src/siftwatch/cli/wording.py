@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from siftwatch.alerts.alert import SEVERITIES, Alert, Flow
+from siftwatch.alerts.background import Background, details
 from siftwatch.cli.common import show, show_beside, show_json
 from siftwatch.labels import ATTACK, BENIGN
 from siftwatch.wording import bracketed, counted, outcome, spell
@@ -21,7 +22,7 @@ def show_question(question: Question) -> None:
     alike = f" It is one of {question.size:,} like it." if question.size > 1 else ""
     show_beside(
         f"{question.id:<5} ",
-        *_flow_lines(question.flow),
+        *_flow_lines(question.flow, question.background),
         f"Why: {question.reason}{alike}",
         *(f"- {standout}" for standout in question.standouts),
     )
@@ -60,7 +61,7 @@ class Notices:
 def _show_alert(alert: Alert, column: str, text: str) -> None:
     show_beside(f"{minute(alert.start):<18}{SEVERITIES[alert.severity]:<8}{column}  ", text)
     # The first reason only repeats the family.
-    if standouts := alert.reasons[1:3]:
+    if standouts := [reason[:200] for reason in alert.explanation[1:6]]:
         show_beside("    ", *standouts)
 
 
@@ -125,20 +126,23 @@ def minute(time: str | None) -> str:
     return (time or "")[:16].replace("T", " ")
 
 
-def _flow_lines(flow: Flow) -> list[str]:
+def _flow_lines(flow: Flow, background: Background | None) -> list[str]:
     from siftwatch.flows import feature_values, is_flow
 
-    if not is_flow(flow):
+    if not (background and is_flow(flow)):
         values = [
             f"{name}={spell(value) if isinstance(value, float) else value}"
             for name, value in feature_values(flow).items()
             if value
         ]
         return [f"Row {flow['uid']}", "  ".join(values[:_TABLE_VALUES])]
-    ends = (
-        bracketed(ip) + ("" if port is None else f":{port}")
-        for ip, port in ((flow["src_ip"], flow["src_port"]), (flow["dst_ip"], flow["dst_port"]))
-    )
+    hosts = {"src": background.source, "dst": background.target}
+    sockets = {
+        end: bracketed(flow[f"{end}_ip"]) + ("" if port is None else f":{port}")
+        for end in hosts
+        for port in [flow[f"{end}_port"]]
+    }
+    ends = (f"{host.name} ({sockets[end]})" if host.name else sockets[end] for end, host in hosts.items())
     kind = ", ".join(filter(None, (flow["proto"], flow["service"], outcome(flow))))
     sent, received = (
         f"{spell(flow[f'{end}_bytes'] or 0, 'bytes')} in "
@@ -150,5 +154,7 @@ def _flow_lines(flow: Flow) -> list[str]:
         f"{' → '.join(ends)}  {kind}",
         f"{flow['ts']:%Y-%m-%d %H:%M:%S} UTC, for {lasted}",
         f"Sent {sent}, received {received}",
-        *([f"Signatures: {flow['signatures']}"] if flow.get("signatures") else []),
+        *(f"{host.name or flow[f'{end}_ip']}: {host.facts}" for end, host in hosts.items() if host.facts),
+        *(f"{title}: {line}" for title, line in details(flow)),
+        *background.history,
     ]

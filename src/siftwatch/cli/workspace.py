@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -72,6 +73,8 @@ def add(
     repeats = f"; {added.repeats:,} were there already" if added.repeats else ""
     say(*added.summary.lines())
     say(f"Added {counted(added.flows, 'flow')}{repeats}. {workspace} now holds {status.flows:,}.")
+    if added.completed:
+        say(f"{added.completed:,} of those that were there gained a name or their end.")
     if added.corrected:
         say(f"Dropped {counted(added.corrected, 'flow')} of the same files' earlier reading.")
     _say_set_aside(added.set_aside)
@@ -133,15 +136,28 @@ def settings(
             help="Delete unanswered flows this much older than the newest; 0 keeps them all.",
         ),
     ] = None,
+    assets: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Lines of address or network, name, role.")
+    ] = None,
+    intel: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Known bad names and addresses. Repeatable."),
+    ] = None,
+    asn: Annotated[
+        Path | None, typer.Option(metavar="FILE.mmdb", help="Who owns each address.")
+    ] = None,
 ) -> None:
-    """Show or change the workspace's settings. The answers are kept."""
+    """Show or change the workspace's settings. The answers are kept. A list of `none` is no list."""
     opened = Workspace.open(workspace)
-    _say_pruned(opened.configure(method, _split(home), seed, retention))
+    _say_pruned(opened.configure(method, _split(home), seed, retention, assets=assets, intel=intel, asn=asn))
     setting = opened.database.setting
     _show_row("Method", setting("method"))
     _show_row("Seed", str(setting("seed")))
     _show_row("Home", ", ".join(setting("home") or ["none"]))
     _show_row("Retention", counted(days, "day") if (days := setting("retention")) else "unlimited")
+    _show_row("Assets", counted(setting("assets", 0), "address or network", "addresses or networks"))
+    _show_row("Intel", counted(setting("intel", 0), "indicator"))
+    _show_row("Owners", setting("asn") or "none")
 
 
 @app.command()

@@ -53,7 +53,10 @@ class Context:
     def with_counts(self, flows: pl.DataFrame) -> pl.DataFrame:
         """The same, for a frame that may have only the `INPUTS` columns."""
         flows = with_address_numbers(flows)
-        values = dict(zip(COLUMNS, self._count(_as_state(flows)), strict=True))
+        new = _as_state(flows)
+        values = dict(zip(COLUMNS, self._count(new), strict=True))
+        # A live sensor logs an unfinished flow again and again, and once more when it ends.
+        self._remember(new.remove(flows["unfinished"]) if "unfinished" in flows.columns else new)
         return flows.with_columns(pl.Series(name, values[name]) for name in CONTEXT)
 
     def _count(self, new: pl.DataFrame) -> np.ndarray:
@@ -66,9 +69,13 @@ class Context:
         # The padding keeps rows of a power-of-two batch off one another's cache lines.
         out = np.empty((len(COLUMNS), fed.height + 80), np.float32)
         slide(*self._windows, *(column.to_numpy(writable=True) for column in fed), out)
-        seen = new if self._seen is None else pl.concat([self._seen, new]).tail(_REMEMBERED_FLOWS)
-        self._seen, self._reached = seen.rechunk() if seen.n_chunks() > 256 else seen, last
+        self._reached = last
         return out[:, own]
+
+    def _remember(self, new: pl.DataFrame) -> None:
+        if new.height:
+            seen = new if self._seen is None else pl.concat([self._seen, new])
+            self._seen = (seen.rechunk() if seen.n_chunks() > 256 else seen).tail(_REMEMBERED_FLOWS)
 
     def _with_earlier(self, new: pl.DataFrame) -> tuple[pl.DataFrame, np.ndarray | slice]:
         """The new flows among those seen that the windows lack, and where the new ones are."""

@@ -1,6 +1,8 @@
 """Which networks are the sensor's own."""
 
 import ipaddress
+from collections import Counter
+from typing import Any
 
 import polars as pl
 
@@ -15,19 +17,20 @@ PRIVATE = (
     "fe80::/10",
 )
 MULTICAST = ("224.0.0.0/4", "255.255.255.255/32", "ff00::/8")
-_MOST_PUBLIC = 8
+UNASSIGNED = ("0.0.0.0/32", "::/128")  # a host that is still asking for its address
+_MOST_PUBLIC, _MOST_MARKED = 8, 64
 _LEAST_SHARE = 0.05
 
 
 def infer_home(flows: pl.DataFrame) -> tuple[str, ...]:
-    """The private ranges, and the public networks needed to give most flows a home end.
+    """The private ranges, those that the sensor calls local, and any more that most flows need.
 
     A sensor sees traffic because one end is its own. So among flows with no private end,
     the network that talks to the most others is home, and so on while many flows remain.
     """
+    home = [*PRIVATE, *_marked_local(flows)]
     flows = flows.select("src_ip", "dst_ip").drop_nulls().gather_every(flows.height // 20_000 + 1)
     enough = _LEAST_SHARE * flows.height
-    home = list(PRIVATE)
     for _ in range(_MOST_PUBLIC):
         known = Addresses.of(flows, "src").within(home)
         flows = flows.filter(~known & ~Addresses.of(flows, "dst").within([*home, *MULTICAST]))
@@ -48,6 +51,30 @@ def infer_home(flows: pl.DataFrame) -> tuple[str, ...]:
             break
         home.append(busiest["site"])
     return tuple(home)
+
+
+def _marked_local(flows: pl.DataFrame) -> list[str]:
+    """Few and narrow networks that hold the public addresses marked local, and none marked not."""
+    if not {"src_local", "dst_local"} <= set(flows.columns):
+        return []
+    ends = pl.concat(flows.select(ip=f"{end}_ip", local=f"{end}_local") for end in ("src", "dst"))
+    ends = ends.drop_nulls().unique().rename({"ip": "src_ip"})
+    ends = ends.filter(~Addresses.of(ends, "src").within([*PRIVATE, *MULTICAST, *UNASSIGNED]))
+    local, others = (ends.filter(local=marked)["src_ip"] for marked in (True, False))
+    networks = {ipaddress.ip_network(address) for address in local}
+    for place, lengths in enumerate(({4: 24, 6: 64}, {4: 16, 6: 48})):
+        if not networks or (place and len(networks) <= _MOST_MARKED):
+            break
+        foreign = {_around(ipaddress.ip_network(address), lengths) for address in others}
+        sizes = Counter(_around(network, lengths) for network in networks)
+        # One IPv4 address says nothing of its neighbours. An IPv6 host roams within its /64.
+        wide = {n for n, size in sizes.items() if size > 1 or n.version == 6} - foreign
+        networks = wide | {n for n in networks if _around(n, lengths) not in wide}
+    return sorted(map(str, networks))
+
+
+def _around(network: Any, lengths: dict[int, int]) -> Any:
+    return network.supernet(new_prefix=lengths[network.version])
 
 
 def _site(address: str) -> str:

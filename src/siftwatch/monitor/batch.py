@@ -7,12 +7,14 @@ from pathlib import Path
 import polars as pl
 
 from siftwatch.alerts.alert import Alert
+from siftwatch.alerts.intel import Intel
 from siftwatch.alerts.pipeline import Pipeline, Step, Tally, in_context, scored
 from siftwatch.alerts.rules import Rule
 from siftwatch.files import replacing
 from siftwatch.flows.sorting import sorted_by
 from siftwatch.learner.detector import Detector
 
+_AT_ONCE = 5000  # alerts to emit: each lot may cost a pass over a workspace's flows
 _PLACE = "_place"  # of a flow in the input
 
 
@@ -23,13 +25,19 @@ def detect(
     emit: Callable[[list[Alert]], None],
     rules: Sequence[Rule] = (),
     scores: Path | None = None,
+    intel: Intel | None = None,
+    sensor: str | None = None,
 ) -> Tally:
     """Hand each finished alert to `emit`, and write each flow's score to `scores` as Parquet."""
-    pipeline = Pipeline()
+    pipeline = Pipeline(sensor=sensor)
 
     def steps(flows: Iterable[pl.DataFrame]) -> Iterator[Step]:
-        for step in pipeline.run(scored(detector, in_context(flows), name), rules):
-            emit([alert for alert in step.closed if not alert.rule])
+        ended: list[Alert] = []
+        for step in pipeline.run(scored(detector, in_context(flows), name, intel), rules):
+            ended += [alert for alert in step.closed if not alert.rule]
+            if len(ended) >= _AT_ONCE or not step.batch:
+                emit(ended)
+                ended = []
             yield step
 
     if not scores:

@@ -54,7 +54,7 @@ class Watch:
         require_sensor(models.detector, models.name)
         self._path, self._models, self._emit = path, models, emit
         self._name = "standard input" if str(path) == "-" else str(path)
-        self._options, self._sensor = options or ReadOptions(), sensor_name(sensor)
+        self._options, self._sensor = options or ReadOptions(), sensor and sensor_name(sensor)
         self._checkpoint = None if is_pipe(path) else Checkpoint(state, path)
         self._recording: Recording | None = None
         self._drift, self._silence = Drift(), Silence(self._name, silence)
@@ -84,7 +84,7 @@ class Watch:
                 # Asked first, so that what was written before a signal is still read.
                 ending = stopped()
                 flows = in_context(self._round(stopped, once), self._context)
-                for batch in scored(self._models.detector, flows, self._name):
+                for batch in scored(self._models.detector, flows, self._name, self._models.intel):
                     self._detect(batch)
                     self._tend()
                 self._urgent |= self._models.refresh()
@@ -100,7 +100,7 @@ class Watch:
         checkpoint = self._checkpoint
         state, seen = checkpoint.load() if checkpoint and not from_start else ({}, None)
         self._log = LiveLog(self._path, self._options, state.get("log"))
-        self._context, self._pipeline = Context(seen), Pipeline(state.get("incidents"))
+        self._context, self._pipeline = Context(seen), Pipeline(state.get("incidents"), self._sensor)
         # For each open alert, the flows and the severity that it was last reported with.
         self._told: dict[str, list[int]] = state.get("told", {})
         # Alerts that an earlier stop reported as ended, and that have gained no flow since.
@@ -108,7 +108,7 @@ class Watch:
         if isinstance(self._models, WorkspaceModels):
             name = self._name if str(self._path) == "-" else os.path.abspath(self._path)  # noqa: PTH100
             database = self._models.workspace.database
-            self._recording = Recording(database, name, self._sensor, from_start)
+            self._recording = Recording(database, name, sensor_name(self._sensor), from_start)
         self._save()
         where = ", from where it was left" if state else ""
         where += " (it does not exist yet)" if checkpoint and not self._path.exists() else ""
@@ -144,6 +144,10 @@ class Watch:
             if alert.ongoing
             and (alert.id not in self._told or alert.has_outgrown(GROWTH, *self._told[alert.id]))
         ]
+        if opened := [alert for alert in step.opened if not alert.rule]:
+            self._models.inform(opened)
+            if self._recording:
+                self._recording.store(opened, self._models.version)
         self._told |= {alert.id: [alert.flows, alert.severity] for alert in news}
         self._ended.difference_update(alert.id for alert in step.grown)
         self._notify([*step.closed, *news])

@@ -1,4 +1,4 @@
-"""Where a watch gets its detector and its rules, and newer ones without stopping."""
+"""Where a watch gets its detector, rules and intel, and newer ones without stopping."""
 
 import logging
 import time
@@ -7,11 +7,14 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
+from siftwatch.alerts.alert import Alert
+from siftwatch.alerts.intel import Intel
 from siftwatch.alerts.rules import Rule
 from siftwatch.errors import SiftwatchError
 from siftwatch.learner.detector import Detector
 from siftwatch.workspace import Workspace
 from siftwatch.workspace.export import load_exported
+from siftwatch.workspace.knowledge import Knowledge
 from siftwatch.workspace.store.database import now
 from siftwatch.workspace.store.rules import RuleStore
 
@@ -26,6 +29,7 @@ class ModelSource(ABC):
 
     detector: Detector
     name: str
+    intel: Intel | None = None
     version = 0
     warning: str | None = None
 
@@ -38,6 +42,10 @@ class ModelSource(ABC):
     @abstractmethod
     def rules(self) -> Sequence[Rule]:
         """Those in force now."""
+
+    def inform(self, alerts: Sequence[Alert]) -> None:
+        """Give alerts their background, if there is a workspace to look it up in."""
+        return
 
     @abstractmethod
     def _edition(self) -> object:
@@ -80,10 +88,15 @@ class WorkspaceModels(ModelSource):
     def rules(self) -> Sequence[Rule]:
         return RuleStore(self.workspace.database).active()
 
+    def inform(self, alerts: Sequence[Alert]) -> None:
+        Knowledge(self.workspace.database).inform(alerts)
+
     def _edition(self) -> object:
-        return self.workspace.models.in_use, self.workspace.log.renames()
+        workspace = self.workspace
+        return workspace.models.in_use, workspace.log.renames(), workspace.database.setting("lists")
 
     def _load(self) -> tuple[int, Detector]:
+        self.intel = Knowledge(self.workspace.database).intel
         return self.workspace.model()
 
 
@@ -103,7 +116,7 @@ class FileModels(ModelSource):
         return status.st_ino, status.st_mtime_ns, status.st_size
 
     def _load(self) -> tuple[int, Detector]:
-        detector, self._rules = load_exported(self._path)
+        detector, self._rules, self.intel = load_exported(self._path)
         return 0, detector
 
 

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from siftwatch.alerts.alert import SEVERITIES, Alert, Flow
+from siftwatch.alerts.background import details
 from siftwatch.flows import feature_values, is_flow
 from siftwatch.wording import bracketed, counted, outcome, spell
 
@@ -51,7 +52,8 @@ def in_common(flow: Flow, other: Flow) -> str:
 def conditions(alert: Alert) -> dict[str, Any]:
     """The narrowest suppression that hides this alert."""
     lists: dict[str, list] = {"source": alert.sources, "target": alert.targets, "port": alert.ports}
-    return {"family": alert.family} | {k: only[0] for k, only in lists.items() if len(only) == 1}
+    single = {name: only[0] for name, only in lists.items() if len(only) == 1}
+    return {"family": alert.family, "name": alert.site or ""} | single
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
@@ -59,5 +61,5 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "percent": lambda share: f"{100 * share:.3g}%",
     "severity": SEVERITIES.get,
     **{f.__name__: f for f in (bracketed, cell, counted, figures, in_common, is_flow)},
-    **{f.__name__: f for f in (conditions, moment, outcome, spell, words)},
+    **{f.__name__: f for f in (conditions, details, moment, outcome, spell, words)},
 }

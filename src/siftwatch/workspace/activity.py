@@ -8,7 +8,7 @@ import polars as pl
 
 from siftwatch.errors import SiftwatchError
 from siftwatch.features.addresses import Addresses
-from siftwatch.features.home import MULTICAST
+from siftwatch.features.home import MULTICAST, UNASSIGNED
 from siftwatch.flows import is_flows
 from siftwatch.workspace.store.flows import ROW, FlowStore, Part, retrying
 from siftwatch.workspace.store.sources import iso_of
@@ -18,7 +18,6 @@ _REACH = timedelta(hours=12)  # on each side of the flow
 _MOST_READ = 1_000_000  # flows, so that the cost is the same in any size of workspace
 _BUCKETS = 72
 _PORTS = 5
-_UNASSIGNED = ("0.0.0.0/32", "::/128")  # a host that is still asking for its address
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ def activity(workspace: Workspace, flow: pl.DataFrame) -> Activity:
 
 
 def direction(workspace: Workspace, flow: pl.DataFrame) -> str:
-    near = [*(workspace.database.setting("home") or ()), *MULTICAST, *_UNASSIGNED]
+    near = [*(workspace.database.setting("home") or ()), *MULTICAST, *UNASSIGNED]
     source, target = (Addresses.of(flow, end).within(near)[0] for end in ("src", "dst"))
     if source:
         return "internal" if target else "outbound"

@@ -15,6 +15,7 @@ from siftwatch.errors import SiftwatchError
 from siftwatch.flows import is_flows
 from siftwatch.labels import BENIGN
 from siftwatch.learner.detector import Detector
+from siftwatch.workspace.knowledge import Knowledge
 from siftwatch.workspace.rescore import scored_timelines
 from siftwatch.workspace.store.audits import MOST_DRAWN, USUAL_SIZE, AuditStore
 from siftwatch.workspace.store.database import iso
@@ -76,8 +77,10 @@ class Audit:
         baseline = self._workspace.model(self._store.latest()["model"])[1].baseline
         flows = stored_flows(self._db, [drawn["row"] for drawn in waiting])
         shown = {flow[ROW]: describe(flow, baseline) for flow in flows.iter_rows(named=True)}
+        known = Knowledge(self._db).backgrounds([flow for flow, _ in shown.values()])
+        backgrounds = dict(zip(shown, known, strict=True))
         return [
-            Question(f"a{number}", shown[row][0], 1, _REASON, shown[row][1], row)
+            Question(f"a{number}", shown[row][0], 1, _REASON, shown[row][1], row, backgrounds[row])
             for number, row, *_ in waiting
             if row in shown  # it may have been pruned while it was being drawn
         ]
@@ -102,7 +105,7 @@ class Audit:
         Their labels are known, so they are counted whole and never drawn.
         """
         row_runs, score_runs = [np.empty(0, np.int64)], [np.empty(0, np.float32)]
-        for batches in scored_timelines(FlowStore(self._db), detector, "Scoring the stored flows"):
+        for _, batches in scored_timelines(FlowStore(self._db), detector, "Scoring the stored flows"):
             for _, flows, scores, _ in batches:
                 recent = (flows["ts"] >= since).to_numpy() if since and is_flows(flows) else ...
                 row_runs.append(flows[ROW].to_numpy()[recent])

@@ -9,6 +9,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from siftwatch.alerts.background import Background
+from siftwatch.workspace.knowledge import Knowledge
 from siftwatch.alerts.flow_hash import community_id, protocol_number
 from siftwatch.features.baseline import Baseline, Standout
 from siftwatch.features.encoder import Encoder
@@ -100,6 +102,10 @@ class Lookup:
             packet_filter(flow) if sensor else None,
             community_id(flow) if sensor else None,
         )
+
+    def background(self, listed: Listed) -> Background | None:
+        """It takes a pass over all added flows. A question comes with its own."""
+        return Knowledge(self._workspace.database).backgrounds([listed.flow])[0]
 
     def alike(self, row: int, limit: int = 50, offset: int = 0) -> tuple[Alike, list[Listed]]:
         members = self._members(self.frame(row))

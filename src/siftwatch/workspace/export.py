@@ -1,4 +1,4 @@
-"""One file for a sensor that has no workspace: a detector, and the suppression rules in force."""
+"""One file for a sensor that has no workspace: a detector, the rules in force, and intel."""
 
 import io
 import json
@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
+from siftwatch.alerts.intel import Intel
 from siftwatch.alerts.rules import Rule
 from siftwatch.errors import SiftwatchError
 from siftwatch.features.context import with_context
@@ -18,29 +20,40 @@ from siftwatch.learner.detector import Detector
 from siftwatch.learner.packing import pack, unpack
 from siftwatch.workspace.store.models import read_model
 
-_RULES = "rules.json"
+_RULES, _INTEL = "rules.json", "intel.bin"
+_INDICATOR = np.dtype([("prefix", "u1"), ("key", "<u8")])
 
 
-def export_model(detector: Detector, rules: Sequence[Rule], path: Path) -> None:
+def export_model(detector: Detector, rules: Sequence[Rule], path: Path, intel: Intel | None = None) -> None:
     if path.suffix != ".model":  # such a file may be damaged past knowing
         spare_others(path, rb"PK.{28}array0\.npy", "model")
     packed = io.BytesIO(pack(detector))
     with zipfile.ZipFile(packed, "a", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(_RULES, json.dumps([asdict(rule) for rule in rules]))
+        if intel:  # without its notes, which are readable
+            keys = intel.table.select("prefix", "key").to_numpy(structured=True)
+            archive.writestr(_INTEL, keys.astype(_INDICATOR).tobytes())
     with replacing(path) as file:
         file.write(packed.getvalue())
 
 
-def load_exported(path: Path) -> tuple[Detector, list[Rule]]:
+def load_exported(path: Path) -> tuple[Detector, list[Rule], Intel | None]:
     packed = read_model(path)
     detector = unpack(packed, str(path))
     try:
         with zipfile.ZipFile(io.BytesIO(packed)) as archive:
             listed = json.loads(archive.read(_RULES)) if _RULES in archive.namelist() else []
+            intel = _intel(archive.read(_INTEL)) if _INTEL in archive.namelist() else None
         detector.judge(_specimen(detector))  # its parts must fit together
-        return detector, [Rule(**rule) for rule in listed]
+        return detector, [Rule(**rule) for rule in listed], intel
     except Exception:
         raise SiftwatchError(f"{path}: this model is damaged. Export it again.") from None
+
+
+def _intel(content: bytes) -> Intel:
+    keys = np.frombuffer(content, _INDICATOR)
+    table = pl.DataFrame({name: keys[name].copy() for name in ("prefix", "key")})
+    return Intel(table.with_columns(note=pl.lit(None, pl.String)))
 
 
 def _specimen(detector: Detector) -> pl.DataFrame:

@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 
 from siftwatch.errors import SiftwatchError
-from siftwatch.labels import BENIGN, UNFAMILIAR
+from siftwatch.labels import BENIGN, INTEL, UNFAMILIAR
 from siftwatch.wording import counted
+from siftwatch.workspace.knowledge import Knowledge
 from siftwatch.workspace.rescore import Rescored, rescore
 from siftwatch.workspace.store.alerts import STATES, AlertStore, InboxAlert
 from siftwatch.workspace.store.answers import Answer
@@ -52,6 +53,7 @@ class Inbox:
             if (basis := self._basis()) == self._db.derived("inbox"):
                 return False
             version, found = self._rescore() if FlowStore(self._db).sensors else (0, Rescored())
+            Knowledge(self._db).inform(found.alerts)
             members = {alert_id: rows.pack() for alert_id, rows in found.members.items()}
             with self._db.writing():
                 self._store.clear_added()
@@ -111,7 +113,7 @@ class Inbox:
                     f"This alert has grown from {counted(flows, 'flow')} to {alert.flows:,} since "
                     "it was shown, so nothing was recorded. Look at it again."
                 )
-            if verdict == "attack" and not family and alert.family != UNFAMILIAR:
+            if verdict == "attack" and not family and alert.family not in (INTEL, UNFAMILIAR):
                 family = alert.family
             if (label := log.label(verdict, family)) is None:
                 raise SiftwatchError("An alert is confirmed (attack) or dismissed (benign).")
@@ -162,4 +164,5 @@ class Inbox:
         with self._db.reading():
             rules = [rule.id for rule in self._suppressions.active()]
             versions = self._workspace.log.version, self._workspace.models.in_use
-            return json.dumps([versions, rules, FlowStore(self._db).edition]).encode()
+            editions = FlowStore(self._db).edition, self._db.setting("lists")
+            return json.dumps([versions, rules, editions]).encode()

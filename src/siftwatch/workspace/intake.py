@@ -12,11 +12,12 @@ import polars as pl
 from siftwatch.errors import SiftwatchError, naming
 from siftwatch.features.home import infer_home
 from siftwatch.flows import InputFile, Reader, feature_columns, is_flows
+from siftwatch.flows.schema import EVIDENCE
 from siftwatch.flows.sorting import in_time_order
 from siftwatch.workspace.relocation import Correction, Relocation
 from siftwatch.workspace.store.answers import AnswerLog
 from siftwatch.workspace.store.database import Database
-from siftwatch.workspace.store.flows import ROW, FlowStore, identity_of
+from siftwatch.workspace.store.flows import ROW, FlowStore, identity_of, stacked
 from siftwatch.workspace.store.rows import Rows, RowSet
 from siftwatch.workspace.store.sources import File, Sources
 from siftwatch.workspace.store.timeline import rewrite
@@ -30,6 +31,7 @@ class Change(NamedTuple):
     flows: int  # that came in
     dropped: int  # that went: those of a removed source, or of a file's earlier reading
     answers: int  # set aside with them
+    completed: int = 0  # stored flows that gained names or their ends
 
 
 def add(
@@ -51,7 +53,7 @@ def add(
         rewrite(store, sensor, intake.new_flows(reader, name))
         files, relocation = intake.files(), Relocation(database, store)
         corrections, news = _corrections(sources, files, sensor)
-        if not (intake.added or corrections or news):
+        if not (intake.added or intake.completed or corrections or news):
             return Change(None, 0, 0, 0)
         relocation.stage(corrections, files)
         with database.writing():
@@ -75,7 +77,7 @@ def add(
                 moved=relocation.moves,
                 **{name: database.setting(name) for name in ("method", "seed")},
             )
-        return Change(number, intake.added, len(relocation.dropped), answers)
+        return Change(number, intake.added, len(relocation.dropped), answers, intake.completed)
     finally:
         store.sweep(added=True)
 
@@ -114,7 +116,7 @@ class _Intake:
         self._rows: dict[int, list[RowSet]] = defaultdict(list)
         self._table: _TableIndex | None = None
         self.columns = database.setting("columns")
-        self.added = 0
+        self.added = self.completed = 0
         self.span: tuple[int | None, int | None] = None, None
 
     def new_flows(self, reader: Reader, name: object) -> Iterator[pl.DataFrame]:
@@ -137,11 +139,32 @@ class _Intake:
             flows = flows.with_columns(pl.Series(ROW, numbers[firsts]))
             for file, held in zip(*flows.group_by(_FILE).agg(ROW), strict=True):
                 self._rows[file].append(RowSet.of(held))
-            flows = (flows if new.all() else flows.filter(new)).drop(_FILE)
+            flows, self.added = flows.drop(_FILE), self.added + int(new.sum())
             if self._table:
-                self._table.extend(flows)
-            self.added += flows.height
+                self._table.extend(flows := flows.filter(new))
+            elif not new.all():
+                fuller = self._fuller(flows.filter(rows.is_not_null()))
+                self.completed += fuller.height
+                flows = flows.filter(new)
+                flows = stacked([flows, fuller]).sort("ts", "uid") if fuller.height else flows
             yield flows
+
+    def _fuller(self, repeats: pl.DataFrame) -> pl.DataFrame:
+        """Those that say more than their stored copy: a name, or how an open connection went on."""
+        stored = FlowStore(self._db, self._timeline).fetch(repeats[ROW])
+        columns = [name for name in EVIDENCE if name in (*repeats.columns, *stored.columns)]
+        if not (repeats.height and (columns or "unfinished" in stored.columns)):
+            return repeats.clear()
+        absent = pl.DataFrame(schema={"unfinished": pl.Boolean} | dict.fromkeys(columns, pl.String))
+        new, old = (
+            pl.concat([flows, absent], how="diagonal")
+            for flows in (repeats.unique(ROW).sort(ROW), stored)
+        )
+        is_open, was_open = (flows["unfinished"].fill_null(False) for flows in (new, old))
+        fuller = was_open & (~is_open | (new["duration"] > old["duration"]))
+        for name in columns:
+            fuller |= old[name].is_null() & new[name].is_not_null() & ~is_open
+        return new.with_columns(new[name].fill_null(old[name]) for name in columns).filter(fuller)
 
     def files(self) -> list[File]:
         return [

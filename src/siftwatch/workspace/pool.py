@@ -28,6 +28,7 @@ from siftwatch.workspace.store.sources import Added, Sources
 
 SIZE = 50_000
 WEIGHT, SUSPECTED = "_weight", "_suspected"
+_HINTS, _HINTS_EACH = 1000, 20  # flows with a signature that thinning spares; and of one signature
 _STEP = 200_000  # flows taken in at a time
 # Two are cached: that of all sources, and that of the sources which the detector learns from.
 _LATEST, _EARLIER = "pool", "earlier pool"
@@ -133,6 +134,12 @@ def _thinned(pool: pl.DataFrame, home: tuple[str, ...]) -> pl.DataFrame:
         plain = with_address_numbers(plain)
     X, weights = Encoder.fit(plain, home=home).transform(plain), pool[WEIGHT].to_numpy()
     rows, weights = coreset(X, weights, SIZE, seed=round(weights.sum()))
+    if is_flows(plain) and "signatures" in plain.columns:  # their features may be quite ordinary
+        hinted = pool.with_row_index().drop_nulls("signatures")
+        hinted = hinted.unique(["signatures", "src_ip"], keep="last", maintain_order=True)
+        hinted = hinted.filter(pl.int_range(pl.len()).reverse().over("signatures") < _HINTS_EACH)
+        more = np.setdiff1d(hinted["index"].tail(_HINTS).to_numpy(), rows)
+        rows, weights = np.append(rows, more), np.append(weights, np.ones(len(more)))
     return pool[rows].with_columns(pl.Series(WEIGHT, weights))
 
 

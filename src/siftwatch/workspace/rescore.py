@@ -7,11 +7,14 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from siftwatch.alerts.alert import Alert
+from siftwatch.alerts.intel import Intel
 from siftwatch.alerts.pipeline import Pipeline, Scored, Step, scored, unseen
 from siftwatch.alerts.rules import Rule
 from siftwatch.flows import is_flows
 from siftwatch.learner.detector import Detector
 from siftwatch.progress import task
+from siftwatch.workspace.knowledge import Knowledge
+from siftwatch.workspace.store.sources import DEFAULT_SENSOR
 from siftwatch.workspace.store.alerts import Minute
 from siftwatch.workspace.store.database import Database
 from siftwatch.workspace.store.flows import ROW, FlowStore, retrying
@@ -41,8 +44,10 @@ def rescore(
         suspects = batch.suspects.filter(~(settled or RowSet()).holds(rows))
         return unseen(batch._replace(suspects=suspects), seen)
 
-    for batches in scored_timelines(store, detector, "Judging the stored flows"):
-        for step in Pipeline().run(map(open_part, batches), rules):
+    intel = Knowledge(database).intel
+    for sensor, batches in scored_timelines(store, detector, "Judging the stored flows", intel):
+        pipeline = Pipeline(sensor=None if sensor == DEFAULT_SENSOR else sensor)
+        for step in pipeline.run(map(open_part, batches), rules):
             found.alerts += step.opened
             found.activity += by_minute(step)
             if step.batch:
@@ -55,8 +60,8 @@ def rescore(
 
 
 def scored_timelines(
-    store: FlowStore, detector: Detector, doing: str
-) -> Iterator[Iterator[Scored]]:
+    store: FlowStore, detector: Detector, doing: str, intel: Intel | None = None
+) -> Iterator[tuple[str, Iterator[Scored]]]:
     """For each sensor, its added flows in time order."""
     with task(doing, sum(part.flows for part in store.parts if part.whole)) as advance:
 
@@ -66,7 +71,7 @@ def scored_timelines(
                 advance(part.flows)
 
         for sensor in store.sensors:
-            yield scored(detector, read(sensor), store.folder.parent)
+            yield sensor, scored(detector, read(sensor), store.folder.parent, intel)
 
 
 def by_minute(step: Step) -> list[Minute]:

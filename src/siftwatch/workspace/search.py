@@ -11,11 +11,14 @@ import polars as pl
 
 from siftwatch.errors import SiftwatchError
 from siftwatch.features.addresses import Addresses
+from siftwatch.features.names import text_of
 from siftwatch.flows import is_flows
+from siftwatch.flows.schema import VALUE_SEPARATOR
+from siftwatch.workspace.knowledge import Knowledge
 from siftwatch.workspace.store.audits import AuditStore
 from siftwatch.workspace.store.flows import ROW, FlowStore, answers_for, retrying, stored_flows
 from siftwatch.workspace.store.questions import Questions
-from siftwatch.workspace.typed import read_network, read_time
+from siftwatch.workspace.typed import read_name, read_network, read_time
 from siftwatch.workspace.workspace import Workspace
 
 MOST_ANSWERED = 1_000_000  # flows in one action; other answers wait while it is written
@@ -41,6 +44,7 @@ class Filter:
     since: str = ""  # ISO 8601, in UTC unless it says otherwise
     until: str = ""
     where: str = ""  # terms on any column: state=S0 src_bytes>1e6
+    name: str = ""  # names or domains, of either end or asked about in DNS: any of them
     through: int | None = None  # the last row to consider, so that later adds change nothing
 
 
@@ -129,8 +133,8 @@ def _matching(workspace: Workspace, wanted: Filter) -> tuple[pl.LazyFrame, int]:
     through = last if wanted.through is None else wanted.through
     conditions = [pl.col(ROW) <= through, *(_term(term, schema) for term in _words(wanted.where))]
     if is_flows(schema):
-        conditions += _flow_conditions(wanted)
-    elif any((wanted.address, wanted.port, wanted.service, wanted.since, wanted.until)):
+        conditions += _flow_conditions(wanted) + _name_conditions(workspace, wanted, schema)
+    elif any((wanted.address, wanted.port, wanted.service, wanted.since, wanted.until, wanted.name)):
         raise SiftwatchError("This workspace holds a table: search it by column, as in count>5.")
     return flows.filter(conditions), through
 
@@ -151,6 +155,20 @@ def _flow_conditions(wanted: Filter) -> list[pl.Expr]:
     if wanted.until.strip():
         conditions.append(pl.col("ts") < read_time(wanted.until))
     return conditions
+
+
+def _name_conditions(workspace: Workspace, wanted: Filter, schema: pl.Schema) -> list[pl.Expr]:
+    if not (domains := list(map(read_name, _listed(wanted.name)))):
+        return []
+    # Each name stands at the start of a column or after a separator, and ends likewise.
+    pattern = rf"(^|\.|{VALUE_SEPARATOR})({'|'.join(map(pl.escape_regex, domains))})($|;)"
+    columns = (text_of(schema, column) for column in ("dst_name", "src_name", "dns_queries"))
+    assets = [
+        _within("src", network) | _within("dst", network)
+        for network, (name, _) in Knowledge(workspace.database).assets.items()
+        if any(f".{name.lower()}".endswith(f".{domain}") for domain in domains)
+    ]
+    return [pl.any_horizontal(*(column.str.contains(pattern) for column in columns), *assets)]
 
 
 def _term(term: str, schema: pl.Schema) -> pl.Expr:

@@ -7,11 +7,11 @@ from datetime import UTC, datetime, timedelta
 from siftwatch.alerts.alert import Alert
 from siftwatch.alerts.suppression import hidden_alerts
 from siftwatch.errors import SiftwatchError
-from siftwatch.labels import ATTACK, UNFAMILIAR
+from siftwatch.labels import ATTACK, INTEL, UNFAMILIAR
 from siftwatch.workspace.store.alerts import AlertStore
 from siftwatch.workspace.store.database import iso, now
 from siftwatch.workspace.store.rules import RuleStore, Suppression
-from siftwatch.workspace.typed import read_network, read_time
+from siftwatch.workspace.typed import read_name, read_network, read_time
 
 MOST_RULES = 1000
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -29,27 +29,30 @@ class Suppressions(RuleStore):
         target: str | None = None,
         port: int | None = None,
         family: str | None = None,
+        name: str | None = None,
         expires: str | datetime | timedelta | None = None,
         who: str | None = None,
     ) -> Suppression:
         """Hide the flows that meet every condition given.
 
-        `address` (either end), `source` and `target` are addresses or networks. `expires` is a
-        span such as `7d`, or a time, in UTC unless it has a zone.
+        `address` (either end), `source` and `target` are addresses or networks, and `name` is a
+        name or a domain. `expires` is a span such as `7d`, or a time, in UTC unless it has a zone.
         """
         if not reason.strip():
             raise SiftwatchError("A rule needs a reason, for whoever finds it later.")
-        if not (address or source or target or family) and port is None:
-            raise SiftwatchError("A rule needs an address, a network, a port or a family.")
+        if not (address or source or target or family or name) and port is None:
+            raise SiftwatchError("A rule needs an address, a network, a name, a port or a family.")
         if port is not None and not 0 <= port <= 65535:
             raise SiftwatchError(f"A port is from 0 to 65535, not {port}.")
+        if target and not name and re.fullmatch(r"[^:/]*[a-zA-Z][^:/]*", target):
+            name, target = target, None
         networks = (str(read_network(text)) if text else None for text in (address, source, target))
         conditions = (*networks, port, self._family(family))
-        until = _expiry(expires)
+        until, name = _expiry(expires), read_name(name) if name else None
         with self._db.writing():
             if len(self.active()) >= MOST_RULES:
                 raise SiftwatchError(f"A workspace holds {MOST_RULES:,} rules at most.")
-            number = self._insert(reason.strip(), (*conditions, until), who)
+            number = self._insert(reason.strip(), (*conditions, until, name), who)
             stored = AlertStore(self._db).all()
             for watched in (False, True):
                 self.apply([alert for alert in stored if alert.watched == watched], watched, number)
@@ -76,7 +79,7 @@ class Suppressions(RuleStore):
         if not name:
             return None
         raised = AlertStore(self._db).families()
-        known = {f.casefold(): f for f in (ATTACK, UNFAMILIAR, *raised, *self._log.families())}
+        known = {f.casefold(): f for f in (ATTACK, INTEL, UNFAMILIAR, *raised, *self._log.families())}
         if name.casefold() not in known:
             raise SiftwatchError(
                 f"There is no family {name!r}. Choose from: {', '.join(sorted(known.values()))}."

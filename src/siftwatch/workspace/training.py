@@ -10,6 +10,7 @@ import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
 from siftwatch.errors import SiftwatchError
+from siftwatch.features.addresses import Addresses
 from siftwatch.features.baseline import Baseline
 from siftwatch.features.registry import CONTEXT
 from siftwatch.flows import is_flow, is_flows
@@ -17,6 +18,7 @@ from siftwatch.labels import Family
 from siftwatch.learner.detector import Detector
 from siftwatch.learner.loop import Learner, Pick
 from siftwatch.workspace import pool as pools
+from siftwatch.workspace.knowledge import Knowledge
 from siftwatch.workspace.store.answers import AnswerLog
 from siftwatch.workspace.store.database import Database
 from siftwatch.workspace.store.flows import ROW, FlowStore, retrying, stacked
@@ -24,6 +26,7 @@ from siftwatch.workspace.store.models import ModelStore
 from siftwatch.workspace.store.samples import MERITS
 from siftwatch.workspace.store.sources import Added, Sources
 
+_HINT, _HINT_EVERY = "The sensor raised an alert or a notice on it.", 3
 _BOOKKEEPING = (ROW, pools.WEIGHT, pools.SUSPECTED, *MERITS)
 
 
@@ -66,7 +69,7 @@ class Training:
                 *settings[:2],
                 weights=candidates[pools.WEIGHT],
                 home=settings[2],
-                suspected=candidates[pools.SUSPECTED],
+                suspected=self._suspected(candidates, settings[2]),
             )
             self.candidates, self._basis = candidates, basis
             self._by_row = np.argsort(candidates[ROW].to_numpy())
@@ -86,7 +89,10 @@ class Training:
         # Flows answered with no weight can be millions, and answering a question adds none.
         if (latest := self._log.last_bulk_change) != self._weightless_as_of:
             self._weightless, self._weightless_as_of = np.array(self._log.weightless()), latest
-        return self.learner.questions(n, self.places(avoid), self.places(self._weightless))
+        avoided, excluded = self.places(avoid), self.places(self._weightless)
+        hints = self._hinted(n, avoided, excluded)
+        avoided = np.append(avoided, np.array([hint.row for hint in hints], np.int64))
+        return hints + self.learner.questions(n - len(hints), avoided, excluded)
 
     def doubts(self) -> list[int]:
         """Rows whose answer contradicts their neighbours', and has not been given twice."""
@@ -102,6 +108,42 @@ class Training:
         """A candidate's row, its own columns, and what stands out about it."""
         flow = self.candidates.row(place, named=True)
         return flow[ROW], *describe(flow, self.learner.detector.baseline)
+
+    def _suspected(self, candidates: pl.DataFrame, home: list[str] | None) -> pl.Series:
+        suspected = candidates[pools.SUSPECTED]
+        if is_flows(candidates) and (intel := Knowledge(self._db).intel):
+            suspected |= intel.hits(candidates, home or ()).is_not_null()
+        if is_flows(candidates) and "unfinished" in candidates.columns:  # it may become anything
+            suspected |= candidates["unfinished"].fill_null(False)
+        return suspected
+
+    def _hinted(self, n: int, *closed: NDArray[np.int64]) -> list[Pick]:
+        """Flows on which the sensor's own rules fired: one for each signature and home host.
+
+        They take every third question while there are any, the rarest signature first.
+        """
+        learner, flows = self.learner, self.candidates
+        network, told = learner.encoder.network, learner.answers.rows
+        turns = sum(turn % _HINT_EVERY == 0 for turn in range(len(told), len(told) + n))
+        if not (network and learner.method == "default" and "signatures" in flows.columns):
+            return []
+        hinted = flows.with_row_index("place").drop_nulls("signatures")
+        host = pl.when(Addresses.of(hinted, "src").within(network.home)).then("src_ip")
+        dealt_with = pl.col("place").is_in(np.concatenate([told, *closed]))
+        hinted = (
+            hinted.with_columns(host=host, group=learner.pool.groups[hinted["place"].to_numpy()])
+            .filter(~dealt_with.any().over("signatures", "host"))
+            .sort(pl.col(pools.WEIGHT).sum().over("signatures"), "place")
+            .unique(["signatures", "host"], keep="last", maintain_order=True)
+            .unique("group", keep="first", maintain_order=True)
+            .head(turns)
+        )
+        places, sizes = hinted["place"], np.bincount(learner.pool.groups, learner.pool.weights)
+        flagged = learner.detector.predict(learner.flows[places]) if hinted.height else []
+        return [
+            Pick(place, round(sizes[group]), _HINT, bool(verdict))
+            for place, group, verdict in zip(places, hinted["group"], flagged, strict=True)
+        ]
 
     def _places(self, rows: ArrayLike) -> NDArray[np.int64]:
         pooled, wanted = self.candidates[ROW].to_numpy(), np.asarray(rows, np.int64)

@@ -1,6 +1,8 @@
-"""Networks and times as people type them into settings, rules and searches. No heavy imports."""
+"""Networks, names and times as people type them into settings, rules and searches. No heavy imports."""
 
 import ipaddress
+import re
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from siftwatch.errors import SiftwatchError
@@ -13,6 +15,16 @@ def read_network(text: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
         return ipaddress.ip_network(text.strip(), strict=False)
     except ValueError:
         raise SiftwatchError(f"{text!r} is not an address or a network like 10.0.0.0/8.") from None
+
+
+def read_name(text: str) -> str:
+    """A host's name or a domain, spelt as flows have it. `*.example.org` means the domain."""
+    name = text.strip().lower().removeprefix("*").strip(".")
+    with suppress(UnicodeError):
+        name = name if name.isascii() else name.encode("idna").decode()
+    if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", name) or re.fullmatch(r"[\d.]+", name):
+        raise SiftwatchError(f"{text!r} is not a name or a domain like example.org.")
+    return name
 
 
 def read_time(given: str | datetime) -> datetime:

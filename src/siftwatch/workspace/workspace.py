@@ -10,7 +10,7 @@ import shutil
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -48,6 +48,7 @@ class Added:
     suspects: int  # of the new flows; they join no baseline until they are answered
     corrected: int  # flows of an earlier reading of the same files, which this one replaces
     set_aside: int  # answers on those, for which no flow is left
+    completed: int  # repeats that brought names, or the end of an open connection
     overdue: int  # older flows that retention spares, because this log comes after a long pause
 
 
@@ -116,14 +117,25 @@ class Workspace:
         home: Iterable[str] | None = None,
         seed: int | None = None,
         retention: int | None = None,
+        *,
+        assets: Location | None = None,
+        intel: Location | Iterable[Location] | None = None,
+        asn: Location | None = None,
     ) -> int:
         """Change settings. The answers stay, and teach the next detector.
 
-        `retention` is in days, and 0 lifts it. Returns the number of flows that it deleted.
+        `assets`, `intel` and `asn` are files, and `none` takes one away. `retention` is in days,
+        and 0 lifts it. Returns the number of flows that it deleted.
         """
         if not 0 <= (retention or 0) <= LONGEST_RETENTION:
             raise SiftwatchError(f"Retention is from 0 to {LONGEST_RETENTION:,} days.")
         given = _settings(method, home, seed)
+        if assets or intel or asn:
+            from siftwatch.workspace.knowledge import set_lists
+
+            feeds = [intel] if isinstance(intel, str | os.PathLike) else intel or ()
+            listed, owners = (Path(file) if file else None for file in (assets, asn))
+            set_lists(self.database, listed, list(map(Path, feeds)), owners)
         with self.database.writing():
             changes = {k: v for k, v in given.items() if v != self.database.setting(k)}
             teaches = bool(changes)
@@ -171,7 +183,7 @@ class Workspace:
             *(change.flows, reader.summary.flows - change.flows, reader.summary),
             *(retention.prune(self.database, asked=False), change.source),
             *(sum(len(RowSet.unpack(packed)) for packed in marks), change.dropped, change.answers),
-            retention.overdue(self.database),
+            *(change.completed, retention.overdue(self.database)),
         )
 
     def sources(self) -> list[Source]:
@@ -195,17 +207,19 @@ class Workspace:
             picks, doubts = training.choose(n, avoid), training.doubts()
             with self.database.writing():
                 self.database.store_derived("doubts", json.dumps(doubts).encode())
-                return [self._issue(training, *pick, asker) for pick in picks]
+                questions = [self._issue(training, *pick, asker) for pick in picks]
+        return self._informed(questions)
 
     def second_looks(self, *, asker: str | None = None) -> list[Question]:
         """Answered flows that deserve another look. Answer them as any question."""
         with self.trained() as training:
             places = training.places(training.doubts()).tolist()
             flagged = training.learner.detector.predict(training.learner.flows[places]).tolist()
-            return [
+            questions = [
                 self._issue(training, place, 1, _SECOND_LOOK, verdict, asker or analyst())
                 for place, verdict in zip(places, flagged, strict=True)
             ]
+        return self._informed(questions)
 
     def answer(
         self,
@@ -305,6 +319,12 @@ class Workspace:
                 self.model(self.log.version)
             return self.models.in_use
         return None
+
+    def _informed(self, questions: list[Question]) -> list[Question]:
+        from siftwatch.workspace.knowledge import Knowledge
+
+        known = Knowledge(self.database).backgrounds([question.flow for question in questions])
+        return [replace(q, background=found) for q, found in zip(questions, known, strict=True)]
 
     def _issue(
         self, training: "Training", place: int, size: int, reason: str, flagged: bool, asker: str

@@ -36,6 +36,7 @@ class Suppressing(Signed):
     target: Name | None = None
     port: int | None = None
     family: Name | None = None
+    name: Text | None = None
     expires: Name | None = None
 
 

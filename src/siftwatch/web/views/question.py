@@ -35,7 +35,7 @@ def question_page(
     if not question:
         return site.page(request, "finished.html", mode=mode, skipped=site.workspace.log.skipped())
     evidence = site.lookup.evidence(question.row)
-    return site.page(request, "question.html", question=question, evidence=evidence, mode=mode)
+    return site.page(request, "question.html", question=question, evidence=evidence, mode=mode, background=question.background)
 
 
 @pages.post("/leave", status_code=204)
@@ -47,7 +47,9 @@ def leave(site: Here, tab: Tab = None) -> None:
 def flow_page(request: Request, site: Here, row: Number) -> Response:
     site.queue.renew_snapshot(_GLANCE)
     learning = not site.queue.snapshot
-    return site.page(request, "flow.html", evidence=site.lookup.evidence(row), learning=learning)
+    evidence = site.lookup.evidence(row)
+    background = site.lookup.background(evidence)
+    return site.page(request, "flow.html", evidence=evidence, background=background, learning=learning)
 
 
 @pages.get("/flows/{row}/alike")
@@ -87,7 +89,8 @@ def evidence(site: Here, row: Number) -> dict[str, Any]:
     """A stored flow, its answer, and the evidence on it."""
     site.queue.renew_snapshot()
     found = site.lookup.evidence(row)
-    return vars(found) | {"standouts": [standout._asdict() for standout in found.standouts]}
+    standouts = [standout._asdict() for standout in found.standouts]
+    return vars(found) | {"standouts": standouts, "background": site.lookup.background(found)}
 
 
 @api.get("/flows/{row}/alike")

@@ -22,6 +22,7 @@ class Wanted(BaseModel):
     since: Text = ""
     until: Text = ""
     where: Text = ""
+    name: Text = ""
 
 
 class AnsweringAll(Answering):

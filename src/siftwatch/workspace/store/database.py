@@ -165,6 +165,13 @@ class Database:
             encoded = [(name, json.dumps(value)) for name, value in settings.items()]
             connection.executemany("REPLACE INTO settings VALUES (?, ?)", encoded)
 
+    def stored_list(self, name: str) -> bytes | None:
+        return self.value("SELECT content FROM lists WHERE name = ?", name)
+
+    def store_lists(self, contents: dict[str, bytes]) -> None:
+        with self.writing() as connection:
+            connection.executemany("REPLACE INTO lists VALUES (?, ?)", contents.items())
+
     def derived(self, name: str) -> bytes | None:
         return self.value("SELECT content FROM derived WHERE name = ?", name)
 

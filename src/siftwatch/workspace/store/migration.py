@@ -28,9 +28,11 @@ from siftwatch.workspace.store.timeline import rewrite
 _COPIED = {
     **{
         table: f"SELECT * FROM old_{table}"
-        for table in ("settings", "actions", "questions", "draws", "rules", "models")
+        for table in ("settings", "actions", "questions", "draws", "models")
     },
     "answers": "SELECT *, NULL FROM old_answers",
+    "rules": "SELECT id, reason, address, source, target, port, family, expires, NULL, action, "
+    "removed FROM old_rules",
     "audits": "SELECT *, NULL FROM old_audits",
     "alerts": "SELECT rowid, id, watched, iif(watched, :watch, NULL), model, family, severity, 0, "
     "json_extract(content, '$.start'), last_ts, flows, content, "

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from siftwatch.alerts.background import Background
 from siftwatch.errors import SiftwatchError
 from siftwatch.workspace.store.database import Database, iso, now
 
@@ -19,7 +20,8 @@ class Question:
     size: int  # how many unanswered flows are nearly the same, this one included
     reason: str
     standouts: list[str]  # its values that are unusual on this network
-    row: int  # its place among the stored flows
+    row: int  # its number among the stored flows
+    background: Background | None = None  # a table's row has none
 
 
 class Questions:

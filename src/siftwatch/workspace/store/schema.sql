@@ -124,6 +124,7 @@ CREATE TABLE rules (
     port INTEGER,
     family TEXT,
     expires TEXT,
+    name TEXT,
     action INTEGER NOT NULL REFERENCES actions,
     removed INTEGER REFERENCES actions
 );
@@ -204,6 +205,9 @@ CREATE TABLE watches (
     warnings TEXT NOT NULL,          -- JSON
     gaps TEXT NOT NULL               -- JSON
 );
+
+-- What `settings --assets` and `--intel` read.
+CREATE TABLE lists (name TEXT PRIMARY KEY, content BLOB NOT NULL);
 
 -- The files under models/.
 CREATE TABLE models (

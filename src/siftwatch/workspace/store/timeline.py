@@ -60,7 +60,9 @@ def _merge(old: pl.DataFrame, new: Iterable[pl.DataFrame], dropped: RowSet, out:
     old = old.filter(~gone)
     for flows in new:
         reached = _keys(old).search_sorted(_keys(flows)[-1], side="right")
-        out.push(stacked([old.head(reached), flows]).sort(order_key(old), "uid"), changed=flows)
+        # A flow that comes with the row of a stored one is a fuller record of it.
+        earlier = old.head(reached).remove(pl.col(ROW).is_in(flows[ROW].implode()))
+        out.push(stacked([earlier, flows]).sort(order_key(old), "uid"), changed=flows)
         old = old.slice(reached)
     out.push(old, changed=old.clear())
 

@@ -63,7 +63,7 @@ def test_rows_come_in_the_files_order_each_with_its_file(tmp_path):
 def test_a_folder_lists_what_it_skips(read, tmp_path):
     (tmp_path / "conn.log").write_bytes(ZEEK(traffic(3)))
     (tmp_path / "conn.quiet.log").write_text(zeek_header())
-    (tmp_path / "open_conn.log").write_bytes(WRITERS["zeek-json"](traffic(3)))
+    (tmp_path / "weird.log").write_text('{"ts":1,"uid":"C1","name":"bad_TCP_checksum"}\n')
     (tmp_path / "ws").mkdir()
     (tmp_path / "ws/workspace.sqlite").touch()
     (tmp_path / "ws/flows").write_bytes(ZEEK(traffic(3)))

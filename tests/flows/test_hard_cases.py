@@ -89,10 +89,9 @@ def test_zeek_times_in_any_unit_are_one_instant(read):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (DNS_LOG, "dns log, not a conn log"),
+        (zeek_header(["ts", "name"], path="weird"), "weird log, not a conn log"),
         (json_lines({"ts": 1.0, "uid": "C1", "query": "a"}), "not a known sensor's flows"),
         ("\n>== Total === 2024-01-01\n   - Connections 2k\n", "conn-summary"),
-        (zeek_header(path="open_conn"), "have not ended"),
         (cells(FLOWS, *ZEEK.values(), separator="\t"), "without its header"),
         ("1,2,3\n4,5,6\n", "no header"),
         ("", "empty"),
@@ -119,7 +118,7 @@ def test_other_logs_among_conn_records_are_counted(read):
     flows, summary = read(zeek(FLOWS) + DNS_LOG + zeek(FLOWS))
     assert (len(flows), summary.rows_skipped) == (40, 1)
     flows, summary = read(json_lines(RECORD | {"_path": "dns"}, RECORD | {"_path": "conn"}))
-    assert (len(flows), summary.other_events) == (1, 1)
+    assert (len(flows), summary.side_records) == (1, {"dns": 1})
     flows, summary = read(json_lines(dict(list(RECORD.items())[:6]), RECORD))
     assert (len(flows), list(summary.skipped)) == (1, ["not a flow record"])
 
@@ -188,12 +187,15 @@ def eve_events():
 def test_eve_counts_each_flow_once_and_keeps_its_signatures(read):
     alerts, netflows, flow = eve_events()
     flows, summary = read(json_lines(*alerts, *netflows, flow, flow | {"flow_id": 7}))
-    assert flows["signatures"].to_list() == ["A; B", None] and summary.other_events == 5
+    assert flows["signatures"].to_list() == ["A; B", None] and summary.other_events == 2
 
 
 def test_eve_without_flow_events_says_what_to_turn_on(read):
-    with pytest.raises(SiftwatchError, match=r"only 3 events of other kinds\. Add `flow`"):
-        read(json_lines(*eve_events()[0]))
+    with pytest.raises(SiftwatchError, match=r"only 1 event of other kinds\. Add `flow`"):
+        read(json_lines({"event_type": "stats", "stats": {}}))
+    flows, summary = read(json_lines(*eve_events()[0]))
+    assert flows.select("signatures", "unfinished").rows() == [("A; B", True)]
+    assert "Add `flow`" in summary.advice[0]
 
 
 def test_eve_with_only_netflow_is_paired(read):

@@ -19,7 +19,7 @@ from siftwatch.flows import Feed, ReadOptions, ReadSummary, partitions
 FLOWS = traffic(12)
 BACKWARDS = dict(reversed(ZEEK.items()))
 NAMELESS = {name: value for name, value in ZEEK.items() if name != "uid"}
-ALERT = {"event_type": "alert", "flow_id": int(FLOWS["uid"][9]), "alert": {"signature": "Seen"}}
+STATS = {"event_type": "stats", "stats": {"uptime": 8}}
 
 
 def zeek(flows, columns, separator):
@@ -31,7 +31,7 @@ LOGS = {
     "two headers": WRITERS["zeek"](FLOWS) + b"broken\n" + zeek(traffic(9, 50), BACKWARDS, "|"),
     "no uids": zeek(pl.concat([FLOWS.head(3)] * 3), NAMELESS, "\t"),
     "json": b'ail of a line"}\n' + WRITERS["zeek-json"](FLOWS),
-    "eve": json.dumps(ALERT).encode() + b"\n" + WRITERS["suricata"](FLOWS).rstrip(),
+    "eve": json.dumps(STATS).encode() + b"\n" + WRITERS["suricata"](FLOWS).rstrip(),
 }
 
 
@@ -95,7 +95,7 @@ def test_parts_give_the_readers_flows_and_summary(size, read, tmp_path):
     whole, expected = read(tmp_path)
     assert_frame_equal(pl.concat(frames, how="diagonal"), whole)
     assert merged == expected
-    assert len(parts) > 10 if size < 1000 else len(parts) == 6
+    assert len(parts) > 10 if size < 1000 else len(parts) == 7
 
 
 def test_pairing_does_not_depend_on_blocks(read, monkeypatch, request):

@@ -15,7 +15,6 @@ from siftwatch.flows import feature_columns, is_flows, read_labels
 
 REFUSED = {
     "zeek_tsv/no_header.conn.log": "Put the header back, or pass --input-format zeek",
-    "zeek_rotated/2024-04-19/open_conn.00:00:00-01:00:00.log.gz": "have not ended",
     "zeek_rotated/2024-04-19/conn-summary.00:00:00-01:00:00.log.gz": "conn-summary report",
     "pcap/zeek_expected/multi-interface.conn.log": "XXXX.*Times must be",
     "pcap/zeek_expected/wikipedia.zeek9dev.conn.log": "XXXX.*Times must be",
@@ -153,7 +152,8 @@ def test_a_headerless_zeek_log_is_read_when_named(shared, read):
 
 def test_a_folder_of_rotated_logs(shared, read):
     flows, summary = read(shared / "formats/zeek_rotated")
-    assert (len(flows), summary.files, len(summary.skipped_files)) == (1765 + 2102 + 1168, 3, 2)
+    ended = len(flows) - summary.unfinished
+    assert (ended, summary.files, len(summary.skipped_files)) == (1765 + 2102 + 1168, 3, 1)
     assert flows["ts"][0] == datetime.fromtimestamp(1713484795.943239, UTC)
 
 

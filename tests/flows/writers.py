@@ -121,6 +121,53 @@ def zeek_header(names=ZEEK, separator="\t", unset="-", path="conn"):
     )
 
 
+def side_logs(flows, as_json=False):
+    """Zeek's dns, ssl, http and dhcp logs for these flows, each as its header and its rows."""
+    ends = {name: ZEEK[name] for name in list(ZEEK)[:6]}
+    site, text = pl.format("www.site{}.example", c("e") % 5000), pl.lit
+    asked = pl.format("198.18.{}.{}", c("a") % 40, c("e") % 250 + 1)
+    answers = pl.concat_list(pl.format("edge{}.cdn.example", c("e") % 5000), asked)
+    dns = {"proto": c("proto"), "trans_id": c("a") % 65536, "rtt": text(0.0012), "query": site}
+    dns |= {"qclass": text(1), "qclass_name": text("C_INTERNET"), "qtype": text(1)}
+    dns |= {"qtype_name": text("A"), "rcode": text(0), "rcode_name": text("NOERROR")}
+    dns |= dict.fromkeys(("AA", "TC", "RD", "RA"), text("F")) | {"Z": text(0)}
+    dns |= {"answers": answers if as_json else answers.list.join(",")}
+    dns |= {"TTLs": text("300.000000,20.000000"), "rejected": text("F")}
+    ssl = {"version": text("TLSv13"), "cipher": text("TLS_AES_256_GCM_SHA384")}
+    ssl |= {"curve": text("x25519"), "server_name": site, "resumed": text("F")}
+    ssl |= dict.fromkeys(("last_alert", "next_protocol"), text(None, pl.String))
+    ssl |= {"established": text("T"), "ssl_history": text("CsiI"), "validation_status": text("ok")}
+    uri = pl.format(
+        "/assets/{}/main.js{}",
+        c("a") % 999,
+        pl.when(c("b") % 4 == 0).then(text("?v=3")).otherwise(text("")),
+    )
+    http = {"trans_depth": text(1), "method": text("GET"), "host": site, "uri": uri}
+    http |= {"referrer": pl.format("http://{}/", site), "version": text("1.1")}
+    http |= {"user_agent": text("Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101")}
+    http |= {"request_body_len": text(0), "response_body_len": c("dst_bytes")}
+    http |= {"status_code": text(200), "status_msg": text("OK")}
+    http |= dict.fromkeys(("info_code", "tags", "username", "proxied"), text(None, pl.String))
+    http |= {"resp_fuids": pl.format("F{}", "uid"), "resp_mime_types": text("text/plain")}
+    dhcp = {"ts": ZEEK["ts"], "uids": c("uid"), "mac": pl.format("02:00:00:00:{}", c("a") % 999)}
+    dhcp |= {"host_name": pl.format("PC-{}", c("a") % 999), "assigned_addr": c("src_ip")}
+    logs = {
+        "dns": (flows.filter(service="dns"), ends | dns),
+        "ssl": (flows.filter(service="ssl"), ends | ssl),
+        "http": (flows.filter(service="http"), ends | http),
+        "dhcp": (flows.filter(c("row") % 100 == 0), dhcp),
+    }
+    return {
+        name: ("", rows.select(**columns).write_ndjson())
+        if as_json
+        else (
+            zeek_header(columns, path=name),
+            cells(rows, *columns.values(), separator="\t", null="-"),
+        )
+        for name, (rows, columns) in logs.items()
+    }
+
+
 def eve(flows):
     stamp = "%Y-%m-%dT%H:%M:%S%.6f%z"
     hexes = {n: f"{n:02x}" for n in range(32)}
@@ -152,6 +199,39 @@ def eve(flows):
             tcp_flags_tc=c("back").replace_strict(hexes),
         ),
     ).write_ndjson()
+
+
+def eve_with_events(flows):
+    """Each flow's event, after those of its DNS query and answer, TLS handshake or HTTP request."""
+    site, text = pl.format("www.site{}.example", c("e") % 5000), pl.lit
+    address = pl.format("198.18.{}.{}", c("a") % 40, c("e") % 250 + 1)
+    query = {"version": text(2), "id": c("a") % 65536, "rrname": site, "rrtype": text("A")}
+    answer = pl.struct(rrname=site, rrtype=text("A"), ttl=text(300), rdata=address)
+    answer = {"rcode": text("NOERROR"), "answers": pl.concat_list(answer)}
+    answer |= {"grouped": pl.struct(A=pl.concat_list(address))}
+    http = {"hostname": site, "url": pl.format("/assets/{}/main.js", c("a") % 999)}
+    http |= {"http_user_agent": text("Mozilla/5.0 (X11; Linux x86_64)"), "status": text(200)}
+    http |= {"http_method": text("GET"), "protocol": text("HTTP/1.1"), "length": c("dst_bytes")}
+    events = [
+        ("dns", "dns", query | {"type": text("query")}),
+        ("dns", "dns", query | {"type": text("answer")} | answer),
+        ("ssl", "tls", {"sni": site, "version": text("TLS 1.3")}),
+        ("http", "http", http),
+    ]
+    lines = []
+    for service, kind, fields in events:
+        rows = flows.filter(service=service)
+        body = rows.select(
+            *("src_ip", "src_port", c("proto").str.to_uppercase(), pl.struct(**fields).alias(kind)),
+            timestamp=START.dt.strftime("%Y-%m-%dT%H:%M:%S%.6f%z"),
+            flow_id=c("uid").cast(pl.Int64),
+            event_type=text(kind),
+            dest_ip="dst_ip",
+            dest_port="dst_port",
+        )
+        lines.append(rows.select("row", pl.read_lines(body.write_ndjson().encode()).to_series()))
+    lines.append(flows.select("row", pl.read_lines(eve(flows).encode()).to_series()))
+    return "\n".join(pl.concat(lines).sort("row", maintain_order=True).to_series(1)) + "\n"
 
 
 NFDUMP_REST = "in,out,sas,das,smk,dmk,dtos,dir,nh,nhb,svln,dvln,ismc,odmc,idmc,osmc,"

@@ -10,8 +10,10 @@ import polars as pl
 
 from siftwatch.flows.formats import FORMATS, Sensor, candidates
 from siftwatch.flows.formats.recognition import recognise_text, without_mark
+from siftwatch.flows.formats.side_logs import has_side_logs, mixed_logs, side_log
 from siftwatch.flows.io.files import WrongKind
 from siftwatch.flows.normalise.sensors import SensorRows
+from siftwatch.flows.normalise.side_logs import SideRows, Sink
 from siftwatch.flows.options import ReadOptions
 from siftwatch.flows.parse.layout import Layout
 from siftwatch.flows.parse.lines import LONGEST_LINE, LineBuffer, in_portions
@@ -39,6 +41,8 @@ def rows_for(
 
 
 class Decoder:
+    """Gives flows, and hands what side logs say to the `sink` if there is one."""
+
     def __init__(
         self,
         layout: Layout,
@@ -46,10 +50,13 @@ class Decoder:
         ledger: Ledger,
         line: int = 1,
         memory: dict[str, Any] | None = None,
+        sink: Sink | None = None,
     ) -> None:
+        self._side = SideRows(options, ledger, sink) if sink and has_side_logs(layout) else None
         self.rows = rows_for(layout, options, ledger, memory)
         footer = getattr(FORMATS[layout.format], "footer", None)
-        self.records = TextRecords(layout, self.rows.wanted, ledger.name, line, footer)
+        mixed = mixed_logs(layout) if sink else None
+        self.records = TextRecords(layout, self._wanted, ledger.name, line, footer, mixed)
         self._summary = ledger.summary
 
     def decode(self, block: bytes) -> Iterator[pl.DataFrame]:
@@ -74,8 +81,15 @@ class Decoder:
         sections, rejected = parsed
         self._summary.merge(rejected)
         for layout, records in sections:
-            if len(records):
+            if len(records) and self._side and (log := side_log(layout)):
+                self._side.push(log, records, layout)
+            elif len(records):
                 yield self.rows.push(records, layout)
+
+    def _wanted(self, layout: Layout) -> dict[str, Any]:
+        if log := side_log(layout):
+            return self._side.wanted(log, layout) if self._side else {}
+        return self.rows.wanted(layout)
 
 
 @contextmanager
@@ -105,7 +119,8 @@ class Feed:
     """Gives the flows of one file from its bytes, in pieces of any size.
 
     The pieces give the same flows in the same order as reading the file whole.
-    After a rotation, start a new feed.
+    After a rotation, start a new feed. What side logs say goes to the `sink`; a file of
+    nothing else is refused, unless it is expected to be a `side` log.
     """
 
     def __init__(
@@ -114,10 +129,13 @@ class Feed:
         options: ReadOptions = ReadOptions(),  # noqa: B008
         state: dict[str, Any] | None = None,
         summary: ReadSummary | None = None,
+        sink: Sink | None = None,
+        side: bool = False,
     ) -> None:
         candidates(options.input_format)
         self.name, self.options, self.summary = name, options, summary or ReadSummary()
-        self.summary.files += 1
+        self._sink, self._side = sink, side
+        self.summary.files += not side
         self._decoder: Decoder | None = None
         self._opening = b""  # Whole lines that do not yet show the format.
         self._buffer = LineBuffer(state["held"].encode("latin-1") if state else b"")
@@ -210,4 +228,7 @@ class Feed:
                 "such as Zeek's and Suricata's.",
                 final=True,
             )
-        self._decoder = Decoder(layout, self.options, Ledger(self.name, self.summary), line, memory)
+        if (log := side_log(layout)) and not self._side:
+            raise WrongKind(self.name, f"it is Zeek's {log.name} log, not a conn log.", final=True)
+        ledger = Ledger(self.name, self.summary)
+        self._decoder = Decoder(layout, self.options, ledger, line, memory, self._sink)

@@ -1,8 +1,11 @@
-"""A log that is still being written, as flows."""
+"""Logs that are still being written, as flows."""
 
+import math
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,10 +14,26 @@ import polars as pl
 
 from siftwatch.errors import SiftwatchError
 from siftwatch.flows.decoder import Feed, stacked
+from siftwatch.flows.formats import candidates
+from siftwatch.flows.formats.side_logs import ZEEK_SIDE_LOGS
 from siftwatch.flows.io.following import Follower, Piece, Pipe, is_pipe
-from siftwatch.flows.io.rotations import Rotations, is_compressed
+from siftwatch.flows.io.rotations import (
+    Rotations,
+    SensorFolder,
+    is_compressed,
+    last_written,
+    listing,
+)
+from siftwatch.flows.join.recent import RecentEvidence
 from siftwatch.flows.options import ReadOptions
+from siftwatch.flows.schema import TIME
 from siftwatch.flows.summary import ReadSummary
+
+_FLOW_LOGS = {"conn": "conn.log", "eve": "eve.json"}
+_DAY = 86_400 * 10**9  # nanoseconds
+_LEAD = (
+    600  # Seconds by which side logs are read ahead of the flows, as neither is in strict order.
+)
 
 
 class Reading(NamedTuple):
@@ -25,10 +44,10 @@ class Reading(NamedTuple):
 
 
 class LiveLog:
-    """Follows a growing log through its rotations, or a pipe; `-` is standard input.
+    """Follows a growing log through its rotations, all the logs of a sensor's folder, or a pipe.
 
     `LiveLog(path, options, state)` carries on after the `read` that preceded that `state`.
-    `gaps` gains a sentence for each span of the log that could not be read.
+    `gaps` gains a sentence for each span of the log that could not be read. `-` is standard input.
     """
 
     def __init__(
@@ -37,28 +56,47 @@ class LiveLog:
         options: ReadOptions = ReadOptions(),  # noqa: B008
         state: dict[str, Any] | None = None,
     ) -> None:
+        candidates(options.input_format)
         path, state = Path(path), deepcopy(_upgraded(state or {}))
         self.name = "standard input" if str(path) == "-" else str(path)
-        self.piped, self._options, self._summary = is_pipe(path), options, ReadSummary()
+        self.piped, self._summary = is_pipe(path), ReadSummary()
         self.gaps: list[str] = []
-        self._olddirs: list[str] = state.get("olddirs", [])
+        self._evidence = RecentEvidence(state.get("evidence", {}))
         self._coverage = Coverage(**state.get("coverage", {}))
-        self._caught_up = False
-        feeds = state.get("feeds", {"0": None})
-        self._feeds = {lane: self._feed(saved) for lane, saved in feeds.items()}
-        if not self.piped:
+        self._olddirs: list[str] = state.get("olddirs", [])
+        self._caught_up, self._folder = False, path.is_dir()
+        saved = state.get("logs", {})
+
+        def log(stem: str, name: str, input: Follower | Pipe) -> _Log:
+            feed = partial(Feed, name, options, summary=self._summary, sink=self._evidence.add)
+            feeds = saved.get(stem, {}).get("feeds", {})
+            return _Log(input, partial(feed, side=stem in ZEEK_SIDE_LOGS), feeds)
+
+        if self._folder:
+            # A folder never seen before is read from a day back, so that its flows have names.
+            start = {} if saved else {"files": {"since": last_written(path) - _DAY}}
+            self._logs = {}
+            for stem in (*_FLOW_LOGS, *ZEEK_SIDE_LOGS):
+                follower = Follower(SensorFolder(path, stem), saved.get(stem, start)["files"])
+                self._logs[stem] = log(
+                    stem, str(path / _FLOW_LOGS.get(stem, f"{stem}.log")), follower
+                )
+        elif self.piped:
+            self._logs = {"": log("", self.name, Pipe(path))}
+        else:
             _require_followable(path)
-        rotations = Rotations(path, self._olddirs)
-        self._input = Pipe(path) if self.piped else Follower(rotations, state.get("files"))
+            follower = Follower(Rotations(path, self._olddirs), saved.get("", {}).get("files"))
+            self._logs = {"": log("", self.name, follower)}
+        self._flow_logs = [log for stem, log in self._logs.items() if stem not in ZEEK_SIDE_LOGS]
 
     @property
     def state(self) -> dict[str, Any]:
         """JSON, which later reads leave as it is."""
         return {
-            "files": self._input.state,
+            "logs": {stem: log.state for stem, log in self._logs.items()},
             "olddirs": list(self._olddirs),
-            "feeds": {lane: feed.state for lane, feed in self._feeds.items()},
             "coverage": asdict(self._coverage),
+            "evidence": self._evidence.state,
         }
 
     @property
@@ -68,38 +106,92 @@ class LiveLog:
 
     def read(self) -> Reading:
         """The next flows that have been written. It does not wait for any."""
-        piece = self._input.read()
-        before, flows = self._decode(piece)
-        self._coverage.losses += self._input.losses
-        self._input.losses.clear()
+        for log in self._flow_logs:
+            piece, before, flows = log.read()
+            self._coverage.losses += log.losses()
+            if piece.data or piece.last:
+                break
+        self._flow_logs.reverse()  # So that a busy log cannot keep another waiting.
         self._coverage.at_seam |= piece.first and not self._caught_up
         self._caught_up |= not piece.data
         if gap := self._coverage.extend(flows) if piece.data else self._coverage.open_gap():
             self.gaps.append(f"{self.name}: {gap}")
-        return Reading(stacked([before, flows]), len(piece.data), piece.first, piece.last)
+        flows = stacked([before, flows])
+        # Side logs are read second, so all that was written before these flows is there.
+        size = len(piece.data) + (
+            self._read_side_logs(flows) if len(flows) or not piece.data else 0
+        )
+        ended = len(flows)
+        flows = self._evidence.complete(flows, idle=not size, last=piece.last)
+        self._summary.count(flows.slice(ended))
+        return Reading(flows, size, piece.first, piece.last)
 
     def wait(self) -> None:
         """Pause for as long as is fitting after a read that gave little."""
-        self._input.wait()
+        self._flow_logs[0].input.wait()
 
     def close(self) -> None:
-        self._input.close()
+        for log in self._logs.values():
+            log.input.close()
 
     def refuse_strangers(self) -> None:
-        """At the end of a short file that is no log, say so."""
-        for feed in self._feeds.values():
+        """At the end of a short file that is no log, or of a folder without one, say so."""
+        feeds = [feed for log in self._flow_logs for feed in log.feeds.values()]
+        for feed in feeds:
             feed.refuse_strangers()
+        if self._folder and not feeds and listing(Path(self.name)) != ([], []):
+            raise SiftwatchError(f"{self.name} holds no conn.log or eve.json, nor their rotations.")
 
-    def _feed(self, state: dict[str, Any] | None = None) -> Feed:
-        return Feed(self.name, self._options, state, self._summary)
+    def _read_side_logs(self, flows: pl.DataFrame) -> int:
+        """As far as these flows need, so that a backlog takes no more memory; or else a piece."""
+        ends = pl.col("ts").dt.epoch("s") + pl.col("duration")
+        until = flows.select(ends.max()).item() + _LEAD if len(flows) else math.inf
+        size = 0
+        for stem in self._logs.keys() & ZEEK_SIDE_LOGS.keys():
+            log = self._logs[stem]
+            try:
+                while more := len(log.read(until)[0].data):
+                    size += more
+                    if flows.is_empty():
+                        break
+            except SiftwatchError as error:
+                self._summary.lose(error)
+            for cause in log.losses():
+                self._summary.lose(f"{Path(self.name, stem)}.log: {cause}.")
+        return size
 
-    def _decode(self, piece: Piece) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """The flow on the unended last line of the file before, and the piece's own flows."""
-        before, feed = stacked([]), self._feeds.get(piece.lane)
+
+class _Log:
+    """One kind of log: its bytes, and a feed for each of the files that are read side by side."""
+
+    def __init__(
+        self, input: Follower | Pipe, feed: Callable[..., Feed], states: dict[str, Any]
+    ) -> None:
+        self.input, self._feed = input, feed
+        self.feeds = {lane: feed(state) for lane, state in states.items()}
+
+    @property
+    def state(self) -> dict[str, Any]:
+        feeds = {lane: feed.state for lane, feed in self.feeds.items()}
+        return {"files": self.input.state, "feeds": feeds}
+
+    def read(self, until: float = math.inf) -> tuple[Piece, pl.DataFrame, pl.DataFrame]:
+        """A piece, the flow on the unended last line of the file before it, and its own flows."""
+        piece, before = self.input.read(until), stacked([])
+        if not (piece.data or piece.last):
+            return piece, before, before
+        feed = self.feeds.pop(piece.lane, None)  # One that fails is not used again.
         if feed and piece.first and feed.is_ended_by(piece.data):
             before, feed = feed.close(), None
-        feed = self._feeds[piece.lane] = feed or self._feed()
-        return before, stacked([feed.push(piece.data), *([feed.close()] if piece.last else [])])
+        feed = feed or self._feed()
+        flows = stacked([feed.push(piece.data), *([feed.close()] if piece.last else [])])
+        self.feeds[piece.lane] = feed
+        return piece, before, flows
+
+    def losses(self) -> list[str]:
+        """The causes that have come up since the last call."""
+        losses, self.input.losses = self.input.losses, []
+        return losses
 
 
 @dataclass
@@ -156,10 +248,10 @@ def _clock(seconds: float) -> str:
 def _require_followable(path: Path) -> None:
     if not path.parent.is_dir():
         raise SiftwatchError(f"{path}: there is no folder {path.parent}.")
-    if path.is_dir() or is_compressed(path.name):
+    if is_compressed(path.name):
         raise SiftwatchError(
-            f"{path}: `watch` follows one uncompressed log, such as conn.log or eve.json. "
-            "`siftwatch detect` reads folders and archives."
+            f"{path}: `watch` follows a folder or one uncompressed log, such as conn.log or "
+            "eve.json. `siftwatch detect` reads archives."
         )
 
 
@@ -175,4 +267,9 @@ def _upgraded(state: dict[str, Any]) -> dict[str, Any]:
         "finished": dict.fromkeys(place["finished"], place["since"]),
     }
     held = {"held": decoding["feed"]["held"] + decoding["held"], "overlong": decoding["overlong"]}
-    return {"files": files, "feeds": {"0": decoding["feed"] | held}}
+    evidence = RecentEvidence({})
+    for uid, names in decoding["feed"].get("memory", {}).get("signatures", {}).items():
+        times = pl.int_range(len(names), eager=True).cast(TIME)  # Only their order was saved.
+        evidence.add("signatures", pl.DataFrame({"ts": times, "uid": uid, "signatures": names}))
+    log = {"files": files, "feeds": {"0": decoding["feed"] | held}}
+    return {"logs": {"": log}, "evidence": evidence.state}

@@ -18,6 +18,7 @@ from siftwatch.flows.formats.recognition import recognise_text, with_format, wit
 from siftwatch.flows.formats.suricata import SURICATA_NETFLOW, only_netflow
 from siftwatch.flows.io.files import WrongKind
 from siftwatch.flows.io.streams import Stream, reporting
+from siftwatch.flows.normalise.side_logs import Sink
 from siftwatch.flows.options import ReadOptions
 from siftwatch.flows.parse import meter, packets
 from siftwatch.flows.parse.layout import Layout
@@ -47,8 +48,9 @@ class TextFile:
         """Stored bytes dealt with so far."""
         return self._stream.position
 
-    def flows(self, summary: ReadSummary) -> Iterator[pl.DataFrame]:
-        decoder = Decoder(self.layout, self._options, Ledger(self._stream.file.name, summary))
+    def flows(self, summary: ReadSummary, sink: Sink) -> Iterator[pl.DataFrame]:
+        ledger = Ledger(self._stream.file.name, summary)
+        decoder = Decoder(self.layout, self._options, ledger, sink=sink)
         return decoder.decode_all(blocks(self._head, self._read))
 
     def cells(self, columns: list[str]) -> Iterator[pl.DataFrame]:
@@ -69,7 +71,7 @@ class ColumnFile:
         if isinstance(FORMATS[self.layout.format], Table):
             self.layout = replace(self.layout, kinds=column_kinds(self._parquet.head(SAMPLE_ROWS)))
 
-    def flows(self, summary: ReadSummary) -> Iterator[pl.DataFrame]:
+    def flows(self, summary: ReadSummary, sink: Sink) -> Iterator[pl.DataFrame]:
         rows = rows_for(self.layout, self._options, Ledger(self._file.name, summary, "row"))
         for records in self._parquet.batches(rows.wanted(self.layout)):
             self.progress += len(records) / self._parquet.rows * (self._file.size or 0)
@@ -92,7 +94,7 @@ class CaptureFile:
             raise WrongKind(self._name, f"it is a packet capture. To read those, run: {remedy}")
         self.layout = Layout("delimited", "pcap", list(meter.FIELDS), separator="\t")
 
-    def flows(self, summary: ReadSummary) -> Iterator[pl.DataFrame]:
+    def flows(self, summary: ReadSummary, sink: Sink) -> Iterator[pl.DataFrame]:
         ledger, metered = Ledger(self._name, summary, "packet"), 0
         with tempfile.TemporaryDirectory() as folder:
             copy = Path(folder) / "packets.pcap"

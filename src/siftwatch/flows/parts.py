@@ -1,6 +1,8 @@
 """Input cut into parts that separate processes can read."""
 
 import re
+import threading
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -10,13 +12,15 @@ from siftwatch.flows.decoder import Decoder
 from siftwatch.flows.formats import candidates, sensor_of
 from siftwatch.flows.formats.recognition import without_mark
 from siftwatch.flows.io.files import InputFile, Paths, WrongKind, find_files
+from siftwatch.flows.io.spill import Spill
 from siftwatch.flows.io.streams import open_stream, reporting
+from siftwatch.flows.join.evidence import Evidence
 from siftwatch.flows.opening import TextFile, open_file
 from siftwatch.flows.options import ReadOptions
 from siftwatch.flows.parse import zeek_header
 from siftwatch.flows.parse.layout import Layout
 from siftwatch.flows.parse.lines import BLOCK_BYTES, LONGEST_LINE, blocks, count_lines
-from siftwatch.flows.reader import Pattern, choose, in_batches, read_file
+from siftwatch.flows.reader import Plan, choose, in_batches, nowhere
 from siftwatch.flows.summary import Ledger, ReadSummary
 
 
@@ -25,30 +29,51 @@ class Part:
     """A whole file, or a range of lines in a plain Zeek log. Small, and can be pickled."""
 
     file: InputFile
-    options: ReadOptions
-    pattern: Pattern
-    skipped_files: dict[str, str]  # The first part reports the files that no part reads.
+    plan: Plan
+    opening: ReadSummary | None  # The first part reports the files that no part reads.
     start: int = 0
     end: int | None = None  # None for a whole file.
     line: int = 1
     layout: Layout | None = None  # The header in force at `start`.
+    closing: bool = False  # The last part, for the side logs and the flows without a final record.
 
     @property
     def size(self) -> int:
         """Bytes as stored."""
+        if self.closing:
+            return sum(file.size or 0 for file in self.plan.only_side)
         return (self.file.size or 0) if self.end is None else self.end - self.start
 
     def read(self, summary: ReadSummary) -> Iterator[pl.DataFrame]:
         """The part's flows in batches, counted in `summary`."""
-        summary.skipped_files |= self.skipped_files
+        summary.merge(self.opening or ReadSummary())
+        if self.closing:
+            return in_batches(self._unfinished(summary))
         if self.layout is None:
-            return in_batches(read_file(self.file, self.options, summary, self.pattern))
-        return in_batches(self._range(self.layout, summary))
+            batches = in_batches(self.plan.read_file(self.file, summary))
+        else:
+            batches = in_batches(self._range(self.layout, summary))
+        return map(_evidence(self.plan).attach, batches) if self.plan.side else batches
+
+    def _unfinished(self, summary: ReadSummary) -> Iterator[pl.DataFrame]:
+        """Only all the flows together can show which snapshots have no final record."""
+        evidence = Evidence(Spill(0))
+        for file in self.plan.side:
+            own = summary if file in self.plan.only_side else ReadSummary()
+            deque(self.plan.read_file(file, own, evidence.add), 0)
+        for file in self.plan.files if evidence.has_snapshots else ():
+            if file not in self.plan.only_side:
+                deque(map(evidence.strike_off, self.plan.read_file(file, ReadSummary())), 0)
+        for flows in evidence.unfinished():
+            summary.count(flows)
+            yield flows
 
     def _range(self, layout: Layout, summary: ReadSummary) -> Iterator[pl.DataFrame]:
         assert self.file.path
         summary.files += self.start == 0
-        decoder = Decoder(layout, self.options, Ledger(self.file.name, summary), self.line)
+        decoder = Decoder(
+            layout, self.plan.options, Ledger(self.file.name, summary), self.line, sink=nowhere
+        )
         with reporting(self.file.name):
             handle = self.file.path.open("rb")
         with handle:
@@ -71,23 +96,45 @@ def partitions(paths: Paths, options: ReadOptions, size_bytes: int) -> list[Part
     """
     candidates(options.input_format)
     found, summary = find_files(paths), ReadSummary()
-    files, pattern = choose(found, options, summary)
-    parts: list[Part] = []
-    for file in files:
+    for file in found:
         if file.path is None or file.size is None:
             raise WrongKind(file.name, "a pipe cannot be shared out. Save it to a file first.")
-        file = replace(file, path=file.path.absolute())
+    found = [replace(file, path=file.path and file.path.absolute()) for file in found]
+    plan = choose(found, options, summary)
+    # Every part carries the plan, so those that need no list of the files go without.
+    brief, parts = replace(plan, files=[], only_side=[]), []
+    for file in (file for file in plan.files if file not in plan.only_side):
         with open_stream(file) as stream:
             content = open_file(stream, options)
-            pattern.fit(content.layout, file.name, options)
+            plan.pattern.fit(content.layout, file.name, options)
             plain = isinstance(content, TextFile) and not stream.compressed and b"\n" in stream.head
         zeek = content.layout.format == "zeek" and content.layout.syntax in ("zeek", "json-lines")
         divisible = zeek and plain and (file.size or 0) > size_bytes
-        whole = Part(file, options, pattern, {} if parts else summary.skipped_files)
+        whole = Part(file, brief, None)
         parts += (_ranges(whole, content.layout, size_bytes) if divisible else None) or [whole]
+    if plan.side:
+        parts.append(Part(plan.side[-1], plan, None, closing=True))
     if not parts:
         summary.require_flows(str(found[0].group))
-    return parts
+    return [replace(parts[0], opening=summary), *parts[1:]]
+
+
+_BUILDING = threading.Lock()
+_BUILT: dict[object, Evidence] = {}
+
+
+def _evidence(plan: Plan) -> Evidence:
+    """Any side record may concern any part, so a process reads them all, once for all its parts."""
+    with reporting("the side logs"):
+        versions = [(file, file.path and file.path.stat().st_mtime_ns) for file in plan.side]
+    with _BUILDING:
+        if (key := (plan.options, *versions)) not in _BUILT:
+            _BUILT.clear()
+            evidence = Evidence(Spill(0))
+            for file in plan.side:
+                deque(plan.read_file(file, ReadSummary(), evidence.add), 0)
+            _BUILT[key] = evidence
+        return _BUILT[key]
 
 
 def _ranges(whole: Part, layout: Layout, size: int) -> list[Part] | None:
@@ -107,9 +154,7 @@ def _ranges(whole: Part, layout: Layout, size: int) -> list[Part] | None:
             line += count_lines(block)
             if handle.tell() - part.start >= size or not handle.peek(1):
                 parts.append(replace(part, end=handle.tell()))
-                part = replace(
-                    part, start=handle.tell(), line=line, layout=layout, skipped_files={}
-                )
+                part = replace(part, start=handle.tell(), line=line, layout=layout, opening=None)
     return parts if _has_ids(layout) else None
 
 

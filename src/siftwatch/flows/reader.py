@@ -1,17 +1,24 @@
 """Files and folders to batches of flows."""
 
+import operator
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain, islice, repeat
 from pathlib import Path, PurePath
 from typing import Any
 
 import polars as pl
 
+from siftwatch.errors import SiftwatchError
 from siftwatch.flows.formats import FORMATS, Table, candidates
-from siftwatch.flows.formats.zeek import UNFINISHED_LOGS
+from siftwatch.flows.formats.side_logs import by_file_name, has_side_logs, side_log
 from siftwatch.flows.io.files import InputFile, Paths, WrongKind, find_files
+from siftwatch.flows.io.spill import NoRoom, Spill
 from siftwatch.flows.io.streams import open_stream
+from siftwatch.flows.join.evidence import Evidence
+from siftwatch.flows.normalise.side_logs import Sink
 from siftwatch.flows.opening import CaptureFile, open_file
 from siftwatch.flows.options import ReadOptions
 from siftwatch.flows.parse.columns import LABEL, role
@@ -21,6 +28,7 @@ from siftwatch.flows.summary import ReadSummary
 from siftwatch.progress import task
 
 BATCH_ROWS = 100_000
+_MEMORY_ROWS = 500_000  # Of side logs and waiting flows; more go to a temporary file.
 
 
 def read_flows(paths: Paths, **options: Any) -> pl.DataFrame:
@@ -39,7 +47,8 @@ def read_flows(paths: Paths, **options: Any) -> pl.DataFrame:
 class Reader:
     """Iterates over batches of flows in file order, with bounded memory.
 
-    Sensors differ in their extra columns, so batches from different files may too.
+    Flows get names and evidence from the side logs among the files, and those without a final
+    record come last. Sensors differ in their extra columns, so batches may too.
     """
 
     def __init__(self, paths: Paths, options: ReadOptions = ReadOptions()) -> None:  # noqa: B008
@@ -54,45 +63,115 @@ class Reader:
     def by_file(self) -> Iterator[tuple[InputFile, pl.DataFrame]]:
         """The flows in frames of any size, as they are decoded, each with the file it came from."""
         self.summary = ReadSummary()
-        files, pattern = choose(self._files, self.options, self.summary)
-        sizes = [file.size for file in files]
+        plan = choose(self._files, self.options, self.summary)
+        sizes = [file.size for file in plan.files]
         with task("Reading", None if None in sizes else sum(filter(None, sizes))) as advance:
-            for file in files:
-                for flows in read_file(file, self.options, self.summary, pattern, advance):
-                    yield file, flows
-        self.summary.require_flows(str(self._files[0].group))
+            yield from plan.read(self.summary, advance)
+        self.summary.require_flows(self._files[0].group or self._files[0].name)
 
     def takes_flows_from(self, path: Path) -> bool:
         """Whether this file is among the input, as one in a folder can be without being named."""
-        own = [s for s in self._files if s.path and s.path.samefile(path)]
-        chosen, pattern = choose(self._files if own else [], self.options, ReadSummary())
-        reads = (read_file(s, self.options, ReadSummary(), pattern) for s in own if s in chosen)
-        return any(next(frames, None) is not None for frames in reads)
+        own = [file for file in self._files if file.path and file.path.samefile(path)]
+        plan = choose(self._files if own else [], self.options, ReadSummary())
+        reads = (plan.read_file(file, ReadSummary()) for file in own if file in plan.files)
+        return any(file in plan.side for file in own) or any(any(map(len, r)) for r in reads)
 
 
-def read_file(
-    file: InputFile,
-    options: ReadOptions,
-    summary: ReadSummary,
-    pattern: "Pattern",
-    advance: Callable[[float], None] = lambda amount: None,
-) -> Iterator[pl.DataFrame]:
-    """One file's flows. A file that was asked for by name must have some."""
-    own = ReadSummary(files=1)
-    with open_stream(file) as stream:
-        content = open_file(stream, options)
-        content.layout = pattern.fit(content.layout, file.name, options)
-        done = 0.0
-        for flows in content.flows(own):
-            own.count(flows)
+def nowhere(*_: object) -> None:
+    """For progress or side logs that nobody wants."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The files worth reading, and what is known of them beforehand."""
+
+    files: list[InputFile]
+    side: list[InputFile]  # Those that hold side logs, with or without flows.
+    only_side: list[InputFile]
+    options: ReadOptions
+    pattern: "Pattern"
+
+    def read(
+        self, summary: ReadSummary, advance: Callable[[float], None] = nowhere
+    ) -> Iterator[tuple[InputFile, pl.DataFrame]]:
+        """Side logs are read first. Flows that share a file with them wait on disk meanwhile."""
+        spill = Spill(_MEMORY_ROWS)
+        evidence, side = Evidence(spill), set(self.side)
+
+        def take(number: int, table: str, rows: pl.DataFrame) -> None:
+            evidence.add(table, rows.with_columns(_file=number) if table == "unfinished" else rows)
+
+        reads = []
+        for number, file in enumerate(self.files):
+            frames = self.read_file(file, summary, partial(take, number), advance, side.add)
+            # A pipe shows what it holds only as it is read.
+            first = list(islice(frames, 1)) if file.size is None else []
+            frames = chain(first, frames)
+            if file in side:
+                frames = map(operator.call, [spill.put(flows) for flows in frames])
+            reads.append(zip(repeat(file), frames))
+        if not evidence:
+            yield from chain(*reads)
+            return
+        for group in _gathered(chain(*reads)):
+            flows = pl.concat((frame for _, frame in group), how="diagonal", rechunk=True)
+            evidence.strike_off(flows)
+            flows = evidence.attach(flows)
+            for file, frame in group:
+                yield file, flows.head(len(frame))
+                flows = flows.slice(len(frame))
+        for snapshots in evidence.unfinished():
+            for (number,), flows in snapshots.group_by("_file", maintain_order=True):
+                summary.count(flows)
+                yield self.files[number], flows.drop("_file")
+
+    def read_file(
+        self,
+        file: InputFile,
+        summary: ReadSummary,
+        sink: Sink = nowhere,
+        advance: Callable[[float], None] = nowhere,
+        has_side: Callable[[InputFile], None] = nowhere,
+    ) -> Iterator[pl.DataFrame]:
+        """One file's flows. A file that was asked for by name must have some, or side logs."""
+        own = ReadSummary()
+        with open_stream(file) as stream:
+            content, done = open_file(stream, self.options), 0.0
+            if has_side_logs(content.layout):
+                has_side(file)
+            if not (only_side := bool(side_log(content.layout))):
+                content.layout = self.pattern.fit(content.layout, file.name, self.options)
+            try:
+                for flows in content.flows(own, sink):
+                    own.count(flows)
+                    advance(content.progress - done)
+                    done = content.progress
+                    yield flows
+            except SiftwatchError as error:
+                if not only_side or isinstance(error, NoRoom):
+                    raise
+                own.lose(error)
             advance(content.progress - done)
-            done = content.progress
-            yield flows
-    if not own.flows:
-        if not file.group:
-            own.require_flows(file.name)
-        own.files, own.skipped_files[file.name] = 0, "it holds no flows."
-    summary.merge(own)
+        own.files = int(own.flows > 0)
+        if not (own.flows or own.side_records or only_side):
+            if not file.group:
+                own.require_flows(file.name)
+            own.skipped_files[file.name] = "it holds no flows."
+        summary.merge(own)
+
+
+def _gathered(
+    frames: Iterable[tuple[InputFile, pl.DataFrame]],
+) -> Iterator[list[tuple[InputFile, pl.DataFrame]]]:
+    """Groups of at least `BATCH_ROWS`, as a join costs much the same for few rows as for many."""
+    group, rows = [], 0
+    for file, frame in frames:
+        group.append((file, frame))
+        if (rows := rows + len(frame)) >= BATCH_ROWS:
+            yield group
+            group, rows = [], 0
+    if rows:
+        yield group
 
 
 def in_batches(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -166,30 +245,41 @@ def _known_as(layout: Layout, column: str) -> str:
     return format.rename(column) if isinstance(format, Table) else column
 
 
-def choose(
-    files: list[InputFile], options: ReadOptions, summary: ReadSummary
-) -> tuple[list[InputFile], Pattern]:
-    """The files worth reading. Of a folder, these are its logs, or else its main table."""
+def choose(files: list[InputFile], options: ReadOptions, summary: ReadSummary) -> Plan:
+    """Of a folder, its logs are read, or else its main table. Files that were named all are."""
     layouts: dict[InputFile, Layout] = {}
-    skipped: dict[InputFile, str] = {}
-    for file in (file for file in files if file.group):
-        path = PurePath(file.name)
+    skipped: set[InputFile] = set()
+    for file in (file for file in files if file.size is not None):  # A pipe is read only once.
         try:
-            if path.name.startswith(UNFINISHED_LOGS):  # As JSON, only the name gives them away.
-                raise WrongKind(file.name, "it lists flows that have not ended.")
-            if path.suffix.lower() in _PROSE:
+            if file.group and PurePath(file.name).suffix.lower() in _PROSE:
                 raise WrongKind(file.name, "it is not a data file.")
             with open_stream(file) as stream:
                 layouts[file] = open_file(stream, options).layout
-        except WrongKind as error:
-            skipped[file] = error.reason
+        except SiftwatchError as error:
+            beside = len(files) > 1 and by_file_name(file.name)
+            if isinstance(error, WrongKind) and file.group and not (beside and file.size):
+                summary.skipped_files[file.name] = error.reason
+            elif beside:
+                summary.lose(error)
+            else:
+                raise
+            skipped.add(file)
+    if len(files) == len(layouts) == 1 and (log := side_log(layouts[files[0]])) and not log.flows:
+        raise WrongKind(files[0].name, f"it is Zeek's {log.name} log, not a conn log. Give both.")
     pattern = Pattern()
-    for file in sorted(layouts, key=lambda s: (bool(layouts[s].kinds), -(s.size or 0))):
+    found = [file for file in layouts if file.group and not side_log(layouts[file])]
+    for file in sorted(found, key=lambda file: (bool(layouts[file].kinds), -(file.size or 0))):
         try:
             pattern.check(layouts[file], file.name)
         except WrongKind as error:
-            skipped[file] = error.reason
-    summary.skipped_files |= {file.name: reason for file, reason in skipped.items()}
+            summary.skipped_files[file.name] = error.reason
+            skipped.add(file)
+    side = [file for file in layouts if has_side_logs(layouts[file]) and file not in skipped]
+    if any(layouts[file].kinds for file in layouts.keys() - skipped):
+        for file in (file for file in side if side_log(layouts[file])):
+            summary.skipped_files[file.name] = "it is a Zeek log, but not a conn log."
+            skipped.add(file)
+        side = []
     chosen = [file for file in files if file not in skipped]
-    pattern.ahead = [file for file in chosen if file.size]  # A pipe can be read only once.
-    return chosen, pattern
+    pattern.ahead = [file for file in chosen if file.size]
+    return Plan(chosen, side, [file for file in side if side_log(layouts[file])], options, pattern)

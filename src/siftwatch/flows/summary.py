@@ -11,6 +11,12 @@ from siftwatch.flows.schema import LINE, is_flows
 from siftwatch.wording import counted
 
 _MOST_FILES_LISTED = 10
+_MORE_LOGS = {
+    "Zeek": "Give Zeek's dns, ssl, http, ssh and dhcp logs too, and flows will show names, "
+    "queries, URLs and logins.",
+    "Suricata": "Add dns, tls, http and dhcp to eve-log's types, and flows will show names, "
+    "queries and URLs.",
+}
 
 
 @dataclass
@@ -29,7 +35,10 @@ class ReadSummary:
     two_way: int = 0  # Flows with packets in both directions.
     paired: int = 0  # Flows made of two one-way records.
     derived_ids: int = 0  # Rows of a table that had no uid.
-    other_events: int = 0  # Well-formed records that are not flows, such as DNS events.
+    other_events: int = 0  # Well-formed records that are not flows, such as stats events.
+    unfinished: int = 0  # Flows that have no final record.
+    side_records: dict[str, int] = field(default_factory=dict)  # By the name of their log.
+    broken: list[str] = field(default_factory=list)  # What is wrong with side logs.
     skipped: dict[str, Skipped] = field(default_factory=dict)  # By reason.
     skipped_files: dict[str, str] = field(default_factory=dict)  # With the reason.
     left_out: dict[str, str] = field(default_factory=dict)  # Columns that are no features, and why.
@@ -56,6 +65,9 @@ class ReadSummary:
         self.flows += len(flows)
         if len(flows) and is_flows(flows):
             self._span(flows["ts"].min(), flows["ts"].max())
+            self.unfinished += (
+                int(flows["unfinished"].sum()) if "unfinished" in flows.columns else 0
+            )
             self.two_way += int(((flows["src_packets"] > 0) & (flows["dst_packets"] > 0)).sum())
 
     def skip(self, reason: str, rows: int, first: str) -> None:
@@ -75,10 +87,12 @@ class ReadSummary:
         """Add the summary of the input that follows this one's."""
         for name in (each.name for each in fields(self) if each.type is int):
             setattr(self, name, getattr(self, name) + getattr(later, name))
-        for name in ("formats", "absent", "notes", "advice"):
+        for name in ("formats", "absent", "notes", "advice", "broken"):
             _extend(getattr(self, name), getattr(later, name))
         for reason, skipped in later.skipped.items():
             self.skip(reason, skipped.rows, skipped.first)
+        for name, records in later.side_records.items():
+            self.side_records[name] = self.side_records.get(name, 0) + records
         self.skipped_files |= later.skipped_files
         self.left_out |= later.left_out
         if later.earliest:
@@ -89,6 +103,8 @@ class ReadSummary:
         if self.flows:
             return
         causes = self.skipped_lines()[:3] + self._skipped_file_lines()
+        if self.side_records:
+            causes.append(f"It has {self._side_logs()} records: give the flows' log too.")
         if self.other_events:
             causes.append(f"It has only {counted(self.other_events, 'event')} of other kinds.")
         raise SiftwatchError(" ".join([f"{name} holds no flows to read.", *causes, *self.advice]))
@@ -103,9 +119,15 @@ class ReadSummary:
         lines = [read + "."]
         if self.paired:
             lines.append(f"Paired {2 * self.paired:,} one-way records.")
+        if self.side_records:
+            lines.append(f"Took names and evidence from {self._side_logs()} records.")
+        if self.unfinished:
+            lines.append(f"Of the flows, {self.unfinished:,} had no final record yet.")
         if self.other_events:
             lines.append(f"Passed over {counted(self.other_events, 'event')} of other kinds.")
         lines += self.skipped_lines() + self.advice + self._skipped_file_lines()
+        if not self.side_records:
+            lines += [_MORE_LOGS[title] for title in self.formats if title in _MORE_LOGS]
         if self.left_out:
             columns = "; ".join(
                 f"{', '.join(name for name in self.left_out if self.left_out[name] == why)} ({why})"
@@ -119,10 +141,21 @@ class ReadSummary:
             f"Skipped {counted(skipped.rows, 'row')}: {reason}"
             + (f" (first at {skipped.first})." if skipped.first else ".")
             for reason, skipped in self.skipped.items()
-        ]
+        ] + self.broken[:_MOST_FILES_LISTED]
+
+    def lose(self, cause: object) -> None:
+        """Report a side log that could not be read to its end."""
+        _extend(self.broken, [f"{cause} Some flows may lack names or evidence."])
+
+    def _side_logs(self) -> str:
+        return ", ".join(
+            f"{records:,} {name}" for name, records in sorted(self.side_records.items())
+        )
 
     def _skipped_file_lines(self) -> list[str]:
-        files = list(self.skipped_files.items())
+        # One file for each reason comes first, or a day of one log would hide all the others.
+        firsts = {reason: name for name, reason in reversed(self.skipped_files.items())}
+        files = sorted(self.skipped_files.items(), key=lambda file: firsts[file[1]] != file[0])
         lines = [f"Skipped {name}: {reason}" for name, reason in files[:_MOST_FILES_LISTED]]
         more = len(files) - len(lines)
         return lines + [f"Skipped {counted(more, 'more file')}."] * bool(more)

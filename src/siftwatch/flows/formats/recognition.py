@@ -12,7 +12,7 @@ from itertools import islice
 import polars as pl
 
 from siftwatch.flows.formats import FORMATS, Format, Sensor, candidates, sensor_of
-from siftwatch.flows.formats.zeek import UNFINISHED_LOGS
+from siftwatch.flows.formats.side_logs import by_columns, by_file_name, side_log
 from siftwatch.flows.io.files import WrongKind
 from siftwatch.flows.options import ReadOptions
 from siftwatch.flows.parse import zeek_header
@@ -93,27 +93,35 @@ def _zeek(head: bytes, name: str, options: ReadOptions) -> Layout:
             break
     if options.input_format not in (None, "zeek"):
         raise WrongKind(name, f"it is a Zeek log, not {options.input_format}.")
-    if layout.log in UNFINISHED_LOGS:
-        raise WrongKind(name, f"it is Zeek's {layout.log} log, of flows that have not ended.")
+    if side := side_log(layout):
+        return replace(zeek_header.START, log=side.name)
     if not sensor_of(layout.names, "zeek"):
         raise WrongKind(name, f"it is Zeek's {layout.log or 'other'} log, not a conn log.")
     return zeek_header.START
 
 
 def _json(head: bytes, name: str, options: ReadOptions) -> Layout:
-    lines = head.splitlines()
-    records = [record for line in lines[:1000] if (record := load_object(line))]
-    syntax = "json-lines"
+    syntax, lines = "json-lines", head.splitlines()
     if re.match(rb"\s*(\[|\{\s*\n)|.*\n\[", head):
         syntax, lines = "json-document", split_objects(head)
-        records = [record for line in lines[:1000] if (record := load_object(line))]
-    for record in records:
-        keys = list(keys_of(record))
+    named = by_file_name(name) if options.input_format in (None, "zeek") else None
+    seen: list[list[str]] = []
+    for record in filter(None, map(load_object, lines[:1000])):
+        if (keys := list(keys_of(record))) in seen:
+            continue
+        seen.append(keys)
         if sensor := sensor_of(list(map(plain_name, keys)), options.input_format, json=True):
-            return Layout(syntax, sensor.name, keys)
-    if not records:
+            # Only its name tells JSON's open_conn from conn.
+            unfinished = named and named.flows and sensor.name == "zeek"
+            return Layout(syntax, sensor.name, keys, log=named.name if named and unfinished else "")
+        if named and "ts" in keys:
+            return Layout(syntax, "zeek", keys, log=named.name)
+    for keys in seen if options.input_format in (None, "zeek") else ():
+        if side := by_columns(list(map(plain_name, keys))):
+            return Layout(syntax, "zeek", keys, log=side.name)
+    if not seen:
         raise WrongKind(name, "it holds no whole JSON record.")
-    shown = ", ".join(list(records[0])[:8])
+    shown = ", ".join(seen[0][:8])
     raise WrongKind(name, f"its JSON records ({shown}) are not a known sensor's flows.")
 
 

@@ -7,7 +7,8 @@ import polars as pl
 
 from siftwatch.flows.formats.declaration import Sensor
 from siftwatch.flows.formats.protocols import service_name, with_icmp_ports
-from siftwatch.flows.parse.values import recode
+from siftwatch.flows.parse.values import bounded, recode
+from siftwatch.flows.schema import VOLUMES
 
 
 def only_netflow(head: bytes) -> bool:
@@ -38,7 +39,6 @@ _EVERY_EVENT = {
     "icmp_type": "icmp_type",
     "icmp_code": "icmp_code",
     "vlan": "vlan",
-    "signature": "alert/signature",
 }
 
 SURICATA = Sensor(
@@ -60,7 +60,7 @@ SURICATA = Sensor(
     numbers=("icmp_type", "icmp_code"),
     other_events=pl.col("event") != "flow",
     unusable={"no event_type": pl.col("event").is_null()},
-    derive=_derive,
+    derive=lambda rows: _derive(rows).with_columns(signatures=pl.lit(None, pl.String)),
     extras=("signatures",),
     no_flows_advice="Add `flow` to eve-log's types, or pass --input-format suricata-netflow.",
     labelled=False,
@@ -80,4 +80,26 @@ SURICATA_NETFLOW = replace(
     },
     other_events=pl.col("event") != "netflow",
     one_way=True,
+)
+
+
+def _derive_alert(rows: pl.DataFrame) -> pl.DataFrame:
+    """An alert's own addresses are those of its packet, which may be a reply."""
+    reply = (pl.col("direction") == "to_client").fill_null(False)
+    ends = {
+        f"{end}_{part}": pl.when(reply).then(f"{other}_{part}").otherwise(f"{end}_{part}")
+        for end, other in (("src", "dst"), ("dst", "src"))
+        for part in ("ip", "port")
+    }
+    return _derive(rows.with_columns(bounded(rows["signatures"]), **ends))
+
+
+# An alert as a flow, with what had been counted by then. It stands in if no `flow` event comes.
+SURICATA_ALERT = replace(
+    SURICATA,
+    columns={**SURICATA.columns, "ts": "flow/start timestamp", "end": "timestamp"}
+    | {"direction": "direction", "signatures": "alert/signature"},
+    other_events=None,
+    derive=_derive_alert,
+    derived=VOLUMES,
 )

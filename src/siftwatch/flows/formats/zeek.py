@@ -4,7 +4,6 @@ import polars as pl
 
 from siftwatch.flows.formats.declaration import Headerless, Sensor
 from siftwatch.flows.formats.protocols import protocol_name
-from siftwatch.flows.parse.layout import Layout
 from siftwatch.flows.parse.values import recode
 
 UNFINISHED_LOGS = ("open_conn", "conn_long")  # Snapshots of connections that are still open.
@@ -57,6 +56,8 @@ ZEEK = Sensor(
         "src_payload": "orig_bytes",
         "dst_payload": "resp_bytes",
         "log": "_path",
+        "src_local": "| local_orig",
+        "dst_local": "| local_resp",
     },
     signs=(
         "ts state",
@@ -70,14 +71,10 @@ ZEEK = Sensor(
     spare={"src_payload": "src_bytes", "dst_payload": "dst_bytes"},
     other_events=~pl.col("log").is_in(["conn", "conn_red"]).fill_null(True),
     derive=_derive,
-    extras=("history",),
+    extras=("history", "src_local", "dst_local"),
     caveats={"src_bytes": "The log has no orig_ip_bytes, so bytes are estimated from payload."},
     headerless=tuple(
         Headerless(_STANDARD.format(*release), r"\d+\.\d{6} \w+ [\da-f.:]+ \d+ ", certain=False)
         for release in _RELEASES
     ),
 )
-
-
-def is_conn_log(layout: Layout) -> bool:
-    return layout.log not in UNFINISHED_LOGS and ZEEK.wrote(layout.names)

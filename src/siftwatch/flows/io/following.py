@@ -5,6 +5,7 @@ log goes on in whichever file holds it now: renamed, copied, moved or compressed
 """
 
 import hashlib
+import math
 import os
 import re
 import select
@@ -12,13 +13,15 @@ import sys
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass
+from datetime import datetime
+from functools import lru_cache
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from siftwatch.errors import SiftwatchError
 from siftwatch.flows.io.files import InputFile
-from siftwatch.flows.io.rotations import Rotations, is_compressed
+from siftwatch.flows.io.rotations import Rotations, SensorFolder, is_compressed
 from siftwatch.flows.io.streams import open_stream, reporting
 
 PIECE = 16 << 20
@@ -27,6 +30,7 @@ _MARK = 4096  # This many bytes tell one file from another: more than any sensor
 _STEP = 1 << 18  # An archive is read by these, so that damage costs little of what precedes it.
 _DAY = 86_400 * 10**9
 _REMEMBERED = 1000
+_RECORD_TIME = r'(?m)^(?:[^\t\n#]*\t)??(\d{10}\.\d+)\t|"(?:ts|timestamp)": ?"?([\w:.+-]+)[",]'
 
 
 class Piece(NamedTuple):
@@ -52,14 +56,16 @@ class Follower:
     `losses` gains the cause whenever some of the log is found to be beyond reach.
     """
 
-    def __init__(self, rotations: Rotations, state: dict[str, Any] | None) -> None:
+    def __init__(self, rotations: Rotations | SensorFolder, state: dict[str, Any] | None) -> None:
         self._rotations = rotations
         self._files: dict[tuple[int, int], _File] = {}  # By device and inode.
         self.losses: list[str] = []
         state = state or self._first_state()
-        self._places = [Place(**place) for place in state["places"]]
+        self._places = [Place(**place) for place in state.get("places", [])]
         self._since: int = state["since"]  # Rotations written before this are done with...
-        self._finished: dict[str, int] = dict(state["finished"])  # ...as are these, by digest.
+        self._finished: dict[str, int] = dict(
+            state.get("finished", {})
+        )  # ...as are these, by digest.
         self._searched = False
 
     @property
@@ -67,14 +73,23 @@ class Follower:
         places = [asdict(place) for place in self._places]
         return {"places": places, "since": self._since, "finished": dict(self._finished)}
 
-    def read(self) -> Piece:
-        """The oldest of what has not been read. It does not wait."""
+    def read(self, until: float = math.inf) -> Piece:
+        """The oldest of what has not been read. It does not wait.
+
+        A file is left alone once it has been read beyond that time of the log's, in seconds, and
+        the pieces are then smaller so that they end near it.
+        """
         files = self._look()
         for file in files:
-            if file.unread and (piece := self._read(file)):
+            if file.unread and until < math.inf and min(self._times(file), default=0) > until:
+                continue
+            if file.unread and (
+                piece := self._read(file, PIECE if until == math.inf else PIECE // 8)
+            ):
                 return piece
             self._finish(file, files)
-        self._forget(files)
+        if not any(file.unread for file in files):
+            self._forget(files)
         return Piece(b"")
 
     def wait(self) -> None:
@@ -86,6 +101,7 @@ class Follower:
 
     def _first_state(self) -> dict[str, Any]:
         """For a log never seen before, whose past rotations are not wanted."""
+        assert isinstance(self._rotations, Rotations)
         self._since = time.time_ns() - 10**9
         with suppress(OSError):
             self._since = min(self._since, self._rotations.log.stat().st_mtime_ns)
@@ -109,11 +125,18 @@ class Follower:
                 place.lane = None
                 self.losses.append("the file being read was truncated, deleted or moved away")
 
-        def turn(file: _File) -> tuple[bool, bool, int, int]:
+        def turn(file: _File) -> tuple[float, ...]:
+            if isinstance(self._rotations, SensorFolder):  # Copying a folder changes its times.
+                return file.live, max(self._times(file), default=0) * file.unread, file.written
             begun = any(len(place.head) == _MARK and file.holds(place) for place in places)
             return file.live, not begun, file.written, file.status.st_ctime_ns
 
         return sorted(files, key=turn)
+
+    def _times(self, file: "_File") -> list[float]:
+        """Those of the records about where the reading of a file stands."""
+        tails = (place.tail for place in self._places if file.holds(place))
+        return _times_in(next(tails, "")) or _times_in(file.head)
 
     def _scan(self) -> list["_File"]:
         listed = {self._see(path) for path in self._rotations.paths(self._since)}
@@ -122,11 +145,15 @@ class Follower:
             if not file.refresh():
                 self._files.pop(inode).close()
         files = list(self._files.values())
-        turns = {file: (file.live, file.written) for file in files}
-        newest = max((turns[file] for file in files if file.head), default=(False, 0))
+        last: dict[str, tuple[bool, int]] = {}
+        threads = {file: self._rotations.thread(file.path) for file in files}
+        for file in sorted(files, key=lambda file: (file.live, file.written)):
+            last |= {threads[file]: (file.live, file.written)} if file.head else {}
+        abandoned = max((written for _, written in last.values()), default=0) - _DAY // 2
         for file in files:
             # A sensor writes to the renamed file until it reopens the log.
-            file.ended = not file.live and (file.compressed or turns[file] < newest)
+            followed = (False, file.written) < last.get(threads[file], (False, 0))
+            file.ended = not file.live and (file.compressed or followed or file.written < abandoned)
         return files
 
     def _see(self, path: Path) -> "_File | None":
@@ -134,13 +161,14 @@ class Follower:
             status = path.stat()
         except FileNotFoundError:
             return None
-        live, inode = path == self._rotations.log, (status.st_dev, status.st_ino)
+        live, inode = self._rotations.is_live(path), (status.st_dev, status.st_ino)
         file = self._files.get(inode)
         if not live and status.st_ctime_ns < self._since and not file:
             return None
         if file is None or file.compressed != is_compressed(path.name):
             file = self._files[inode] = _File(path, status)
-        file.path, file.live = path, live or (file.live and file.is_at(self._rotations.log))
+        if live or not (file.live and file.is_at(file.path)):  # It may have two names.
+            file.path, file.live = path, live
         return file
 
     def _is_being_read(self, path: Path) -> bool:
@@ -154,11 +182,11 @@ class Follower:
                 return any(map(file.holds, begun))
         return False
 
-    def _read(self, file: "_File") -> Piece | None:
+    def _read(self, file: "_File", size: int) -> Piece | None:
         """The next piece of a file, if it has one that no other file has given."""
         data = b""
         for place in sorted(self._held_by(file), key=lambda place: -place.offset):
-            if (more := file.read_on(place)) is not None:
+            if (more := file.read_on(place, size)) is not None:
                 data = more
                 break
         else:
@@ -166,7 +194,7 @@ class Follower:
                 file.unread = False
                 return None
             place = Place(file.start)
-            if data := file.read_on(place) or b"":
+            if data := file.read_on(place, size) or b"":
                 self._places.append(place)
         if not data:
             file.unread = False
@@ -285,12 +313,12 @@ class _File:
                 self.close()
         return True
 
-    def read_on(self, place: Place) -> bytes | None:
+    def read_on(self, place: Place, size: int) -> bytes | None:
         """The bytes after a place, or None if this file does not hold those before it."""
         tail = place.tail.encode("latin-1")
         if self.compressed and self._position == place.offset:
             tail = b""  # Going back in an archive means starting again.
-        data = self._read(place.offset - len(tail), len(tail) + PIECE)
+        data = self._read(place.offset - len(tail), len(tail) + size)
         if tail.startswith(data) or data.startswith(tail):
             return data[len(tail) :]
         self._differs.append(place)
@@ -347,6 +375,19 @@ class _File:
         return bytes(data)
 
 
+@lru_cache(maxsize=1024)
+def _times_in(text: str) -> list[float]:
+    """The times of Zeek's and Suricata's records, in seconds, without parsing the records."""
+    times = []
+    for zeek, written in re.findall(_RECORD_TIME, text):
+        with suppress(ValueError):
+            number = re.fullmatch(r"(\d{10})[\d.]*", zeek or written)
+            times.append(
+                float(number[1]) if number else datetime.fromisoformat(written).timestamp()
+            )
+    return times
+
+
 class Pipe:
     """Standard input, or a named pipe. It has no place to come back to."""
 
@@ -356,10 +397,10 @@ class Pipe:
         self.state: dict[str, Any] = {}
         self.losses: list[str] = []
 
-    def read(self) -> Piece:
+    def read(self, until: float = math.inf) -> Piece:
         """What arrives within a moment."""
-        data, until = bytearray(), time.monotonic() + POLL
-        while len(data) < PIECE and (left := until - time.monotonic()) > 0:
+        data, end = bytearray(), time.monotonic() + POLL
+        while len(data) < PIECE and (left := end - time.monotonic()) > 0:
             if select.select([self._handle], [], [], left)[0]:
                 if not (more := os.read(self._handle, 1 << 20)):
                     return Piece(bytes(data), last=True)

@@ -8,6 +8,8 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
+from siftwatch.files import DATABASE
+
 # The last few cannot be read, but a rotation that bears one must not go unnoticed.
 _COMPRESSED = r"\.(?:gz|zst|bz2|xz|zip|lz4|lzo|lzma|lz|br|Z)"
 # Zeek's opening and closing times, then perhaps a logger's name or zeek-archiver's metadata.
@@ -15,6 +17,7 @@ _ZEEK_TIMES = r"\d[\d_-]*[:_-]\d\d[:_-]\d\d[\d:_+-]*(?:[-_][A-Za-z][\w,=.-]*)?"
 _MARK = rf"(?:[._-]_?(?:{_ZEEK_TIMES}|\d[\d._:+TZ-]*|old))"
 _DAY = r"\d{4}-\d\d-\d\d"
 _LOGGER = r"logger-\d+"
+_SUFFIXES, _DEEPEST = (".log", ".json"), 4
 _USUAL_OLDDIR = r"(?i)log-queue|old.*|.*[._-]old|.*(archive|rotated).*"
 
 
@@ -22,6 +25,7 @@ def is_compressed(name: str) -> bool:
     return bool(re.search(f"{_COMPRESSED}$", name))
 
 
+@lru_cache(maxsize=1 << 14)
 def is_rotation(name: str, log: Path) -> bool:
     """As `conn.log.1`, `conn.log-20240419.xz` and `conn.00:00:00-01:00:00.log.gz` are named."""
     stem, suffix = re.escape(log.stem), re.escape(log.suffix)
@@ -49,6 +53,13 @@ class Rotations:
     def __init__(self, log: Path, olddirs: list[str]) -> None:
         self.log, self.olddirs = log.absolute(), olddirs
 
+    def is_live(self, path: Path) -> bool:
+        return path == self.log
+
+    def thread(self, path: Path) -> str:
+        """The same for files that one writer fills one after another."""
+        return ""
+
     def paths(self, since: int) -> Iterator[Path]:
         """The log, and its rotations in the folders that were written to since then."""
         yield self.log
@@ -75,12 +86,77 @@ class Rotations:
                     yield from rotations
 
     def _rotations_in(self, folder: Path) -> Iterator[Path]:
-        # A log in one logger's own folder leaves the other loggers' archives to other watches.
-        own = re.findall(f"{_LOGGER}$", self.log.parent.name)
         for name in listing(folder)[0]:
             named = name.startswith(self.log.stem) and is_rotation(name, self.log)
-            if named and (not own or re.findall(_LOGGER, name) in (own, [])):
+            if named and _is_loggers_own(name, self.log.parent):
                 yield folder / name
+
+
+class SensorFolder:
+    """As `Rotations`, for every file of one kind of log in and around a sensor's folder."""
+
+    def __init__(self, folder: Path, stem: str) -> None:
+        self._folder, self._logs = folder.absolute(), [Path(stem + end) for end in _SUFFIXES]
+        self._stem = stem
+
+    def is_live(self, path: Path) -> bool:
+        return Path(path.name) in self._logs
+
+    def thread(self, path: Path) -> str:
+        """Suricata's threads write `eve.1.json` and `eve.2.json` side by side."""
+        number = re.search(r"\.(\d{1,3})\.json", path.name)
+        return number[1] if number and f"{self._stem}.json" not in listing(path.parent)[0] else ""
+
+    def paths(self, since: int) -> Iterator[Path]:
+        for folder in sensor_folders(self._folder, since):
+            names = (name for name in listing(folder)[0] if name.startswith(self._stem))
+            yield from (folder / name for name in names if self._is_ours(name))
+
+    def search(self, is_ours: Callable[[Path], bool]) -> Iterator[Path]:
+        return iter(())
+
+    def _is_ours(self, name: str) -> bool:
+        unpacked = re.sub(r"(?<=\.json)\.\d+(?=$|\.)", "", re.sub(f"{_COMPRESSED}$", "", name))
+        named = any(unpacked == log.name or is_rotation(unpacked, log) for log in self._logs)
+        return named and _is_loggers_own(name, self._folder)
+
+
+def sensor_folders(folder: Path, since: int) -> list[Path]:
+    """A folder, those within it, and for one of Zeek's own the rest of its spool and archive."""
+    found, real = list(_within(folder, since, _DEEPEST)), folder.resolve()
+    spools = [path.resolve().parent for path in (folder, folder / "current") if path.is_symlink()]
+    spools += [real.parent] if re.fullmatch(_LOGGER, real.name) else []
+    spools += [real.parents[1] / "spool/zeek"] if real.parts[-2:] == ("logs", "zeek") else []
+    for node in (node for spool in spools for node in subfolders(spool)):
+        if re.fullmatch(f"{_LOGGER}|log-queue", node.name) and _is_loggers_own(node.name, folder):
+            found.append(node)
+    for live in [path for path in found if re.fullmatch(f"current|logger|{_LOGGER}", path.name)]:
+        found += (day for archive in zeek_archives(live) for day in days_in(archive, since))
+    return list(dict.fromkeys(found))
+
+
+def last_written(folder: Path) -> int:
+    """When a sensor's flows were last written, in nanoseconds; now if there is none."""
+    now, times = time.time_ns(), []
+    for inner in sensor_folders(folder, 0):
+        for name in (name for name in listing(inner)[0] if name.startswith(("conn", "eve"))):
+            with suppress(OSError):
+                times.append((inner / name).stat().st_mtime_ns)
+    return min(max(times, default=now), now)
+
+
+def _within(folder: Path, since: int, depth: int) -> Iterator[Path]:
+    if DATABASE not in listing(folder)[0]:
+        yield folder
+        others = (path for path in subfolders(folder) if not re.fullmatch(_DAY, path.name))
+        for inner in (*others, *days_in(folder, since)) if depth else ():
+            yield from _within(inner, since, depth - 1)
+
+
+def _is_loggers_own(name: str, folder: Path) -> bool:
+    """A watch on one logger's own folder leaves the other loggers' files to other watches."""
+    own = re.findall(f"{_LOGGER}$", folder.name)
+    return not own or re.findall(_LOGGER, name) in (own, [])
 
 
 def zeek_archives(folder: Path) -> list[Path]:

@@ -10,8 +10,6 @@ import polars as pl
 from siftwatch.errors import SiftwatchError
 from siftwatch.flows.formats.declaration import Sensor
 from siftwatch.flows.formats.protocols import connection_state, protocol_name
-from siftwatch.flows.formats.zeek import is_conn_log
-from siftwatch.flows.normalise.signatures import Signatures
 from siftwatch.flows.options import ReadOptions
 from siftwatch.flows.parse.columns import LABEL, marked_names, plain_name, require_named, role
 from siftwatch.flows.parse.layout import Layout
@@ -24,7 +22,7 @@ from siftwatch.flows.parse.values import (
     to_numbers,
     to_times,
 )
-from siftwatch.flows.schema import FLOW_SCHEMA, LINE, VOLUMES
+from siftwatch.flows.schema import FLAGS, FLOW_SCHEMA, LINE, VOLUMES
 from siftwatch.flows.summary import Ledger, ReadSummary
 
 if TYPE_CHECKING:
@@ -32,6 +30,7 @@ if TYPE_CHECKING:
 
 PORTS, TIMES = ("src_port", "dst_port"), ("ts", "end")
 ESSENTIAL = ("ts", "src_ip", "dst_ip")
+_BOOLEANS = dict.fromkeys(("t", "true", "1"), True) | dict.fromkeys(("f", "false", "0"), False)
 _LARGEST_COUNT = 10**15
 _LONGEST_DURATION = 1e9
 _SPREADSHEET_DAYS = (35_000, 55_000)  # From 1995 to 2050.
@@ -46,7 +45,6 @@ class SensorRows:
         self, sensor: Sensor, options: ReadOptions, ledger: Ledger, memory: dict[str, Any]
     ) -> None:
         self._sensor, self._options, self._ledger = sensor, options, ledger
-        self._signatures = Signatures(memory.get("signatures", {}))
         self._earlier_rows = memory.get("rows", [])
         self._layout = Layout("")
         self._date: str | None = None
@@ -61,11 +59,11 @@ class SensorRows:
         """What later rows depend on, as JSON."""
         ids = self.__dict__.get("_identities")
         rows = ids.latest.tolist() if ids else self._earlier_rows
-        return {"signatures": self._signatures.saved(), "rows": rows}
+        return {"rows": rows}
 
     def wanted(self, layout: Layout) -> dict[str, Any]:
         """The columns to parse under a header, with the types they should have."""
-        if layout.syntax == "zeek" and not is_conn_log(layout):
+        if layout.syntax == "zeek" and not self._sensor.wrote(layout.names):
             return {}
         return Binding(self._sensor, layout, self._options, self._ledger.name).wanted
 
@@ -76,8 +74,6 @@ class SensorRows:
             self._binding = Binding(sensor, layout, self._options, self._ledger.name)
             self._binding.report(self._ledger.summary)
         rows, filled = self._binding.fields(records)
-        if "signature" in sensor.columns:
-            rows = self._signatures.attach(rows, sensor.other_events)
         rows = self._typed(self._flow_records(rows), filled)
         if opening and layout.syntax == "delimited":
             self._refuse_day_numbers(rows)
@@ -86,7 +82,11 @@ class SensorRows:
 
     def finish(self) -> pl.DataFrame | None:
         summary, advice = self._ledger.summary, self._sensor.no_flows_advice
-        if advice and summary.other_events and not (summary.flows or self._pairer):
+        if (
+            advice
+            and (summary.other_events or summary.side_records)
+            and not (summary.flows or self._pairer)
+        ):
             summary.advise(advice)
         rows = self._pairer.finish() if self._pairer else None
         return None if rows is None else self._finished(rows)
@@ -101,7 +101,8 @@ class SensorRows:
         rows = rows.with_columns(recode(rows["proto"], protocol_name).fill_null("unknown"))
         for reason, test in sensor.unusable.items():
             rows = self._ledger.reject(rows, rows.select(test).to_series(), reason)
-        if self._layout.is_json and rows["src_packets"].has_nulls():
+        uncounted = rows["src_packets"].has_nulls() and "src_packets" not in sensor.derived
+        if self._layout.is_json and uncounted:
             evidence = [n for n in ("state", *VOLUMES, *sensor.spare) if n in rows.columns]
             bare = rows.select(pl.all_horizontal(pl.col(evidence).is_null())).to_series()
             rows = self._ledger.reject(rows, bare, "not a flow record")
@@ -115,6 +116,9 @@ class SensorRows:
                 values, kind = self._times(cells), "a date and time"
             elif name.endswith("_ip"):
                 values, kind = to_addresses(cells), "an IP address"
+            elif name in FLAGS:
+                rows = rows.with_columns(_booleans(cells))
+                continue
             elif self._binding.type_of(name) != pl.String:
                 values, kind = self._numbers(cells), "a port" if name in PORTS else "a number"
             else:
@@ -195,7 +199,7 @@ class SensorRows:
     @property
     def _columns(self) -> list[str]:
         sensor, binding = self._sensor, self._binding
-        extras = [n for n in sensor.extras if n in binding.sources or n not in sensor.columns]
+        extras = [n for n in sensor.extras if binding.sources.get(n) or n not in sensor.columns]
         return [*FLOW_SCHEMA, *extras, *binding.labels]
 
     @cached_property
@@ -205,6 +209,15 @@ class SensorRows:
         )
 
         return Identities(self._earlier_rows)
+
+
+def _booleans(cells: pl.Series) -> pl.Series:
+    if cells.dtype != pl.String:
+        return cells.cast(pl.Boolean, strict=False)
+    true = cells == "T"
+    if (true | (cells == "F")).all():  # As Zeek writes them.
+        return true
+    return recode(cells, lambda word: _BOOLEANS.get(word.lower()), pl.Boolean)
 
 
 def _service_port(name: str) -> float | None:
@@ -241,6 +254,8 @@ class Binding:
     def type_of(self, name: str) -> Any:
         if name in ("duration", *TIMES):
             return pl.Float64
+        if name in FLAGS:
+            return pl.Boolean
         whole = name in (*VOLUMES, *PORTS, *self._sensor.numbers, *self._sensor.spare)
         return pl.Int64 if whole else pl.String
 

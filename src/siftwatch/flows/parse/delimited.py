@@ -24,7 +24,9 @@ def parse_delimited(
     # Times come as numbers or as text, and the first row tells which to expect.
     cells = dict(zip(layout.names, first.split(layout.separator), strict=False))
     typed = {
-        name: pl.String if re.search(r"\d[:/]\d", cells.get(name, "")) else dtype
+        name: pl.String
+        if dtype == pl.Boolean or re.search(r"\d[:/]\d", cells.get(name, ""))
+        else dtype
         for name, dtype in wanted.items()
     }
     text = dict.fromkeys(wanted, pl.String)

@@ -21,7 +21,7 @@ class Layout:
     nulls: list[str] = field(default_factory=list)
     decimal_comma: bool = False
     header_lines: int = 0
-    log: str = ""  # Zeek's #path.
+    log: str = ""  # Zeek's #path, or the kind of JSON record where that is no flow.
     spaced: bool = False  # IoT-23 parts its last columns by three spaces.
 
     @property

@@ -27,6 +27,8 @@ FIELDS = (
     "dst_bytes",
     "src_flags",
     "dst_flags",
+    "name",
+    "http_user_agent",
 )
 
 _IP_LAYER = 1
@@ -42,7 +44,12 @@ def _cells(flow: Any) -> list[object]:
         "" if flow.application_is_guessed else flow.application_name.partition(".")[0],
         *(getattr(flow, f"{side}_{unit}") for unit in ("packets", "bytes") for side in sides),
         *(_flags(flow, side) for side in sides),
+        *(_one_cell(text or "") for text in (flow.requested_server_name, flow.user_agent)),
     ]
+
+
+def _one_cell(text: str) -> str:
+    return "".join(each if each.isprintable() else "\ufffd" for each in text)
 
 
 def _flags(flow: Any, side: str) -> int:
@@ -74,7 +81,7 @@ def main(capture: Path) -> None:
         n_meters=1,  # More would give the flows in a different order each time.
     )
     for flow in flows:
-        print(*_cells(flow), sep="\t")
+        sys.stdout.buffer.write("\t".join(map(str, _cells(flow))).encode() + b"\n")
 
 
 if __name__ == "__main__":

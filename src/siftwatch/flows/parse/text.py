@@ -15,6 +15,7 @@ from siftwatch.flows.parse.json_lines import parse_json
 from siftwatch.flows.parse.layout import Layout
 from siftwatch.flows.parse.lines import LONGEST_LINE, Lines, count_lines, too_long
 from siftwatch.flows.parse.spreadsheet import as_typed
+from siftwatch.flows.schema import LINE
 from siftwatch.flows.summary import Ledger, ReadSummary
 
 # Gives the columns to parse under a header, with their types; none under a header of no use.
@@ -30,12 +31,19 @@ class TextRecords:
     """Follows one file: its layout, the line reached, and a record that is not yet whole."""
 
     def __init__(
-        self, layout: Layout, wanted: Wanted, name: str, line: int = 1, footer: bytes | None = None
+        self,
+        layout: Layout,
+        wanted: Wanted,
+        name: str,
+        line: int = 1,
+        footer: bytes | None = None,
+        mixed: tuple[str, list[str]] | None = None,
     ) -> None:
         self.layout, self.line, self.unfinished = layout, line, b""
         self._first_line, self._records, self._headers = line, 0, 0
         self._wanted, self._ledger = wanted, Ledger(name, ReadSummary())
         self._footer = footer  # A pattern for lines that are no records.
+        self._mixed = mixed  # A JSON key, and its values for records that have other columns.
 
     def parse(self, block: bytes, final: bool = False) -> tuple[list[Section], ReadSummary]:
         """A block's records under each header, and a count of the lines that gave none.
@@ -48,9 +56,10 @@ class TextRecords:
         data, self.unfinished = self.unfinished + block, b""
         if self.layout.syntax == "zeek":
             sections = list(self._zeek(data))
+        elif self.layout.is_json:
+            sections = list(self._json(data, final))
         else:
-            rows = self._json(data, final) if self.layout.is_json else self._table(data, final)
-            sections = [(self.layout, rows)]
+            sections = [(self.layout, self._table(data, final))]
         self._records += sum(len(rows) for _, rows in sections)
         if self.line - self._first_line > _FREE_LINES + _LINES_A_RECORD * self._records:
             name = self._ledger.name
@@ -101,14 +110,25 @@ class TextRecords:
     def _rewritten(self, lines: Lines, data: bytes) -> Lines:
         return replace(Lines.of(data, 0, self._ledger.name), numbers=lines.numbers)
 
-    def _json(self, data: bytes, final: bool) -> pl.DataFrame:
+    def _json(self, data: bytes, final: bool) -> Iterator[Section]:
         if self.layout.syntax == "json-lines":
             lines = self._lines(data)
         else:
             from siftwatch.flows.parse.unfold import flatten  # Loads numba.
 
             lines = self._unfolded(data, flatten(np.frombuffer(data, np.uint8), final))
-        return parse_json(lines, self._wanted(self.layout), self._ledger)
+        rows = parse_json(lines, self._wanted(self.layout), self._ledger)
+        key, logs = self._mixed or ("", [])
+        if logs and (other := rows[key].is_in(logs).fill_null(False)).any():
+            # Parsed again for their own keys, as seeking all keys in every line would cost more.
+            for (log,), own in (
+                rows.select(key, LINE).filter(other).group_by(key, maintain_order=True)
+            ):
+                layout = replace(self.layout, log=log)
+                chosen = lines.where(np.isin(lines.numbers, own[LINE].to_numpy()))
+                yield layout, parse_json(chosen, self._wanted(layout), self._ledger)
+            rows = rows.filter(~other)
+        yield self.layout, rows
 
     def _table(self, data: bytes, final: bool) -> pl.DataFrame:
         layout, columns = self.layout, self._wanted(self.layout)

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from siftwatch.flows.parse.columns import EXPORT_TEXT, is_export
-from siftwatch.flows.schema import TIME
+from siftwatch.flows.schema import LONGEST_VALUE, TIME
 
 NO_VALUE = ("", "-", "?", "na", "n/a", "#n/a", "null", "none", "nan", "(empty)")
 
@@ -27,6 +27,7 @@ _LOCAL = (
     "%d.%m.%Y %H:%M:%S%.f",
     "%d %b %Y %H:%M:%S%.f",
 )
+_UNPRINTABLE = r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"  # With changes of direction.
 UNSETTLED = ""
 _END_OF_TIME = 7_258_118_400_000_000  # The year 2200, in microseconds.
 
@@ -40,6 +41,28 @@ def recode(cells: pl.Series, meaning: Callable[[Any], Any], dtype: Any = pl.Stri
     if old.is_empty():
         return cells.cast(dtype)
     return new.gather(cells.cast(pl.Enum(old)).to_physical()).alias(cells.name)
+
+
+def amended(cells: pl.Series, odd: str, amend: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """The cells, with the few that match a pattern put through a slow function."""
+    chosen = cells.str.contains(odd).fill_null(False)
+    return amend(cells.set(~chosen, None)).zip_with(chosen, cells) if chosen.any() else cells
+
+
+def bounded(cells: pl.Series, longest: int = LONGEST_VALUE) -> pl.Series:
+    """Text that an attacker may have written: short, without control characters, never empty."""
+    lengths = cells.str.len_bytes()
+    if (lengths > longest).any():
+        cells = cells.str.head(longest)
+    if (lengths == 0).any():
+        cells = cells.replace("", None)
+    return amended(cells, _UNPRINTABLE, lambda odd: odd.str.replace_all(_UNPRINTABLE, "\ufffd"))
+
+
+def host_names(cells: pl.Series) -> pl.Series:
+    """In lower case, without a final dot."""
+    odd = r"[^a-z0-9._-]|\.$"
+    return bounded(amended(cells, odd, lambda x: x.str.to_lowercase().str.strip_chars_end(". ")))
 
 
 def is_blank(cells: pl.Series) -> pl.Series:

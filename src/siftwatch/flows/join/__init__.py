@@ -1,0 +1,1 @@
+"""Side logs joined to the flows that they describe."""

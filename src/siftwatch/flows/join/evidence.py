@@ -1,0 +1,194 @@
+"""Names and evidence for flows, from the tables that `normalise.side_logs` makes."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from siftwatch.flows.io.spill import Spill
+from siftwatch.flows.join.index import SLOT, ByUid, History, Uids, spread
+from siftwatch.flows.schema import EVIDENCE, MOST_VALUES, VALUE_SEPARATOR
+
+DAY = 86_400 * 10**6  # microseconds
+_MOST_ROWS = 500_000  # Of one batch's records; past that, those that cannot count are dropped.
+
+# For each as-of join: its table, key and value, and how long a value lasts.
+HISTORIES = {
+    "own answer": ("answers", ["address", "client"], "name", DAY),
+    "any answer": ("answers", ["address"], "name", DAY),
+    "lease": ("leases", ["address"], "mac", 8 * DAY),  # Windows leases for eight days.
+    "host": ("hosts", ["mac"], "name", 8 * DAY),
+}
+
+
+class Evidence:
+    """Takes the rows of side logs in any order, and adds what they say to batches of flows.
+
+    A record is sought within `slack` microseconds of its flow.
+    """
+
+    def __init__(self, spill: Spill, slack: float = DAY) -> None:
+        self._spill, self._slack = spill, slack
+        self._records: dict[str, ByUid] = {}
+        self._histories: dict[str, History] = {}
+        self._snapshots = ByUid(spill)
+        # For each block of snapshots, a bit for those whose flow has had its final record.
+        self._ended: dict[int, NDArray[np.bool_]] = defaultdict(lambda: np.zeros(0, np.bool_))
+
+    def __bool__(self) -> bool:
+        return bool(self._records or self._histories or self._snapshots)
+
+    @property
+    def has_snapshots(self) -> bool:
+        return bool(self._snapshots)
+
+    def add(self, table: str, rows: pl.DataFrame) -> None:
+        if table == "unfinished":
+            self._snapshots.add(rows)
+        elif "uid" in rows.columns:
+            self._records.setdefault(table, ByUid(self._spill)).add(rows)
+        for name, (source, key, value, lifetime) in HISTORIES.items():
+            if source == table:
+                if name not in self._histories:
+                    self._histories[name] = History(self._spill, key, value, lifetime)
+                self._histories[name].add(rows)
+
+    def attach(self, flows: pl.DataFrame) -> pl.DataFrame:
+        """The flows with every column that the tables so far can give."""
+        if flows.is_empty() or not self:
+            return flows
+        uids, span = Uids(flows["uid"]), self._span(flows)
+        found = {
+            table: _one_a_flow(records.empty, records.matching(uids, *span), uids)
+            for table, records in self._records.items()
+        }
+        columns = {c.name: c for rows in found.values() for c in rows if c.name in EVIDENCE}
+        columns |= self._source_names(flows)
+        for name in columns.keys() & flows.columns:
+            columns[name] = columns[name].fill_null(flows[name])
+        columns |= self._destination_names(flows, found)
+        flows = flows.with_columns(columns[n].alias(n) for n in EVIDENCE if n in columns)
+        if self._snapshots and "unfinished" not in flows.columns:
+            flows = flows.with_columns(unfinished=False)
+        return flows
+
+    def strike_off(self, flows: pl.DataFrame) -> None:
+        """Note that these flows have had their final record."""
+        if len(flows) and self._snapshots:
+            span = self._span(flows)
+            for number, block, places, _ in self._snapshots.places(Uids(flows["uid"]), *span):
+                if not len(self._ended[number]):
+                    self._ended[number] = np.zeros(len(block.keys()), np.bool_)
+                self._ended[number][places] = True
+
+    def unfinished(self) -> Iterator[pl.DataFrame]:
+        """The latest snapshot of each flow that has not been struck off."""
+        for number, block in enumerate(self._snapshots.blocks):
+            ended = self._ended[number]
+            rows = block.rows().filter(~ended) if len(ended) else block.rows()
+            if len(rows):
+                span = self._span(rows)
+                latest = rows.clear()
+                for rivals in self._snapshots.matching(Uids(rows["uid"]), *span):
+                    both = pl.concat([latest, rivals.drop(SLOT)], how="diagonal_relaxed")
+                    latest = latest_snapshots(both)
+                self.strike_off(latest)
+                yield self.attach(latest.with_columns(unfinished=True))
+
+    def _span(self, flows: pl.DataFrame) -> tuple[float, float]:
+        start = flows["ts"].to_physical().to_numpy()
+        end = start + flows["duration"].to_numpy() * 1e6
+        return start.min() - self._slack, end.max() + self._slack
+
+    def _destination_names(
+        self, flows: pl.DataFrame, found: dict[str, pl.DataFrame]
+    ) -> dict[str, pl.Series]:
+        """What the client itself asked for, or else the name that DNS last gave the address."""
+        offers = [
+            (found[table]["name"], pl.lit(table)) for table in _SERVER_NAMES if table in found
+        ]
+        if "http" in found:
+            origin = pl.when(found["http"]["proxied"]).then(pl.lit("proxy"))
+            offers.append((found["http"]["name"], origin.otherwise(pl.lit("http"))))
+        if "dst_name" in flows.columns:
+            known = "dst_name_from" in flows.columns
+            offers.append((flows["dst_name"], pl.col("dst_name_from") if known else pl.lit(None)))
+        if not offers and "any answer" not in self._histories:
+            return {}
+        name = pl.Series(dtype=pl.String).clear(len(flows))
+        origins = []
+        for offer, source in offers:
+            named = (offer != flows["dst_ip"]).fill_null(False)  # An address names nothing.
+            name = offer.zip_with(named & name.is_null(), name)
+            origins.append(pl.when(named).then(source))
+        if "any answer" in self._histories:
+            address = flows["dst_ip"].set(name.is_not_null(), None)
+            anyones = self._histories["any answer"].latest(flows["ts"], address)
+            address = address.set(anyones.is_null(), None)
+            own = self._histories["own answer"].latest(flows["ts"], address, flows["src_ip"])
+            name = name.fill_null(own).fill_null(anyones)
+            origins.append(pl.when(anyones.is_not_null()).then(pl.lit("dns")))
+        return {"dst_name": name, "dst_name_from": flows.select(pl.coalesce(origins)).to_series()}
+
+    def _source_names(self, flows: pl.DataFrame) -> dict[str, pl.Series]:
+        if "lease" not in self._histories:
+            return {}
+        mac = self._histories["lease"].latest(flows["ts"], flows["src_ip"])
+        return {"src_name": self._histories["host"].latest(flows["ts"], mac)}
+
+
+_SERVER_NAMES = ("quic", "tls")  # Zeek logs a QUIC handshake in both.
+
+
+def latest_snapshots(rows: pl.DataFrame) -> pl.DataFrame:
+    """One row for each uid: the one that had seen the most."""
+    progress = ["duration", "src_packets", "dst_packets", "ts"]
+    return rows.sort(progress).unique("uid", keep="last").sort("ts", "uid")
+
+
+def _one_a_flow(empty: pl.DataFrame, records: Iterable[pl.DataFrame], uids: Uids) -> pl.DataFrame:
+    """A row for each flow: its first record, or lists of the first values among all of them."""
+    listed = [name for name in empty.columns if name in MOST_VALUES]
+    reduce = _first_values if listed else _first_records
+    frames = [empty]
+    for rows in records:
+        frames.append(rows)
+        if sum(map(len, frames)) > _MOST_ROWS:
+            frames = [reduce(pl.concat(frames))]
+    rows = pl.concat(frames)
+    alone = np.bincount(slots := rows[SLOT].to_numpy())[slots] == 1
+    if not alone.all():
+        several = reduce(rows.filter(~alone))
+        if listed:
+            several = several.group_by(SLOT).agg(pl.col(listed).drop_nulls())
+            several = several.with_columns(
+                pl.col(listed).list.join(VALUE_SEPARATOR).replace("", None)
+            )
+        rows = pl.concat([rows.filter(alone).select(several.columns), several])
+    places = spread(pl.DataFrame({"row": np.arange(len(rows))}), rows[SLOT].to_numpy(), len(uids))
+    return rows.drop(SLOT, "ts", strict=False).select(pl.all().gather(places["row"][uids.slots]))
+
+
+def _first_records(rows: pl.DataFrame) -> pl.DataFrame:
+    """Each flow's earliest record that has a name or an outcome, or else its earliest."""
+    ranks = [pl.col("name").is_null()] if "name" in rows.columns else []
+    if "ssh_outcome" in rows.columns:
+        ranks = [pl.col("ssh_outcome").replace_strict({"success": 0, "failure": 1}, default=2)]
+    rows = rows.sort(SLOT, *ranks, *rows.drop(SLOT).columns, nulls_last=True)
+    return rows.filter(pl.col(SLOT).ne_missing(pl.col(SLOT).shift()))
+
+
+def _first_values(rows: pl.DataFrame) -> pl.DataFrame:
+    """In order of time, with null for a value that repeats or is one too many for its flow."""
+    rows = rows.sort(SLOT, *rows.drop(SLOT).columns, nulls_last=True)
+    listed = [name for name in rows.columns if name in MOST_VALUES]
+    opens = pl.col(SLOT).ne_missing(pl.col(SLOT).shift())
+    for name in listed:
+        pair = pl.col(name).hash() ^ pl.col(SLOT).hash()
+        new = rows.select(pair.is_first_distinct() & pl.col(name).is_not_null()).to_series()
+        count = pl.lit(new.cum_sum())
+        rank = count - pl.when(opens).then(count - new.cast(pl.UInt32)).forward_fill()
+        rows = rows.with_columns(pl.when(new, rank <= MOST_VALUES[name]).then(name))
+    return rows.filter(pl.any_horizontal(pl.col(listed).is_not_null()))

@@ -1,0 +1,194 @@
+"""Tables that may be larger than memory, searched by key a batch at a time.
+
+Rows wait in blocks, each with its span of time and its keys apart from the rest. Any order of rows
+gives the same result. In the usual order a batch concerns few blocks, and only those are loaded.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from siftwatch.flows.io.spill import Load, Spill
+
+BLOCK_ROWS = 100_000
+SLOT = "#slot"
+_FILTER_BITS = 21
+
+Keys = NDArray[np.uint64]
+Times = NDArray[np.int64]
+
+
+def keys_of(*columns: pl.Series) -> Keys:
+    """64-bit hashes. They last only as long as the process, so polars' own will do."""
+    keys = columns[0].hash().to_numpy()
+    for seed, column in enumerate(columns[1:], 1):
+        keys = keys ^ column.hash(seed).to_numpy()
+    return keys
+
+
+@dataclass
+class Block:
+    first: int  # The span of its times, in microseconds.
+    last: int
+    keys: Load
+    rows: Load
+
+
+class _Blocks:
+    def __init__(self, spill: Spill) -> None:
+        self._spill = spill
+        self._full: list[Block] = []
+        self._pending: list[pl.DataFrame] = []
+        self._partial: list[Block] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._full) or any(map(len, self._pending))
+
+    def add(self, rows: pl.DataFrame) -> None:
+        self._pending.append(rows)
+        self._partial = []
+        if sum(map(len, self._pending)) >= BLOCK_ROWS:
+            self._full.append(self._block(self._spill.put))
+            self._pending = []
+
+    @property
+    def blocks(self) -> list[Block]:
+        if not self._partial and any(map(len, self._pending)):
+            self._partial = [self._block(lambda rows: lambda: rows)]
+        return self._full + self._partial
+
+    def _block(self, put: Callable[[pl.DataFrame], Load]) -> Block:
+        rows = pl.concat(self._pending, how="diagonal_relaxed", rechunk=True)
+        times = rows["ts"].to_physical().to_numpy()
+        keys, rows = self._arranged(rows)
+        return Block(int(times.min()), int(times.max()), put(keys), put(rows))
+
+    def _arranged(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        raise NotImplementedError
+
+
+class Uids:
+    """The distinct uids of a batch of flows, each with a slot, and a Bloom filter of them."""
+
+    def __init__(self, uids: pl.Series) -> None:
+        self._keys, self.slots = np.unique(keys_of(uids), return_inverse=True)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def find(self, keys: Keys) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """The places of the keys that are among these, and their slots."""
+        places = np.flatnonzero(self._filters[0][_bits(keys, 0)])
+        for part in (1, 2):
+            places = places[self._filters[part][_bits(keys[places], part)]]
+        places = places[np.argsort(keys[places])]  # Needles in order are found far sooner.
+        slots = np.searchsorted(self._keys, keys[places]).clip(max=len(self) - 1)
+        found = self._keys[slots] == keys[places]
+        return places[found], slots[found]
+
+    @cached_property
+    def _filters(self) -> NDArray[np.bool_]:
+        filters = np.zeros((3, 1 << _FILTER_BITS), np.bool_)
+        for part, bits in enumerate(filters):
+            bits[_bits(self._keys, part)] = True
+        return filters
+
+
+def _bits(keys: Keys, part: int, width: int = _FILTER_BITS) -> NDArray[np.int64]:
+    return keys.view(np.int64) >> (part * width) & ((1 << width) - 1)
+
+
+class ByUid(_Blocks):
+    """Records that belong to a flow."""
+
+    empty: pl.DataFrame  # With the columns that `matching` gives.
+
+    def add(self, rows: pl.DataFrame) -> None:
+        self.empty = rows.clear().drop("uid").with_columns(pl.Series(SLOT, dtype=pl.Int64))
+        super().add(rows)
+
+    def matching(
+        self, uids: Uids, first: float = -np.inf, last: float = np.inf
+    ) -> Iterator[pl.DataFrame]:
+        """The rows that have one of these uids, with its `SLOT`, from blocks within that span."""
+        for _, block, places, slots in self.places(uids, first, last):
+            yield block.rows()[places].with_columns(pl.Series(SLOT, slots))
+
+    def places(
+        self, uids: Uids, first: float, last: float
+    ) -> Iterator[tuple[int, Block, NDArray[np.intp], NDArray[np.intp]]]:
+        for number, block in enumerate(self.blocks):
+            if block.first <= last and block.last >= first:
+                places, slots = uids.find(block.keys()["key"].to_numpy())
+                if len(places):
+                    yield number, block, places, slots
+
+    def _arranged(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        is_flow = "src_ip" in rows.columns
+        return pl.DataFrame({"key": keys_of(rows["uid"])}), rows if is_flow else rows.drop("uid")
+
+
+class History(_Blocks):
+    """What a key stood for as time went on, such as an address for a name. An as-of join."""
+
+    def __init__(self, spill: Spill, key: list[str], value: str, lifetime: int) -> None:
+        super().__init__(spill)
+        self._key, self._value, self._lifetime = key, value, lifetime
+        self._known = np.zeros(1 << 23, np.bool_)  # Spares a search for most keys that it lacks.
+
+    def latest(self, times: pl.Series, *key: pl.Series) -> pl.Series:
+        """For each time and key, the last value given until then, unless that has expired.
+
+        Of values given at one instant the greatest counts, so that their order does not.
+        """
+        blocks = sorted(self.blocks, key=lambda block: -block.last)
+        keys = keys_of(*key)
+        rows = np.flatnonzero(self._known[_bits(keys, 0, 23)] & key[0].is_not_null().to_numpy())
+        rows = rows[np.argsort(keys[rows])]
+        keys, until = keys[rows], times.to_physical().to_numpy()[rows]
+        best, found = until - self._lifetime, []
+        for block in blocks:
+            if len(asked := np.flatnonzero((best <= block.last) & (until >= block.first))):
+                places, given = _last_until(block.keys(), keys[asked], until[asked])
+                better = (places >= 0) & (given >= best[asked])
+                if better.any():
+                    asked, given = asked[better], given[better]
+                    best[asked] = given
+                    found.append((asked, given, block.rows().to_series().gather(places[better])))
+        values = pl.Series(self._value, dtype=pl.String).clear(len(times))
+        for asked, given, candidates in found:
+            final = given == best[asked]
+            more = spread(candidates.filter(final).to_frame(), rows[asked[final]], len(times))
+            values = pl.select(pl.max_horizontal(values, more.to_series())).to_series()
+        return values
+
+    def _arranged(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        keys = keys_of(*rows.select(self._key))
+        self._known[_bits(keys, 0, 23)] = True
+        rows = rows.select(pl.Series("key", keys), pl.col("ts").to_physical(), self._value)
+        rows = rows.sort(rows.columns)
+        return rows.select("key", "ts"), rows.select(self._value)
+
+
+def _last_until(block: pl.DataFrame, keys: Keys, until: Times) -> tuple[NDArray[np.intp], Times]:
+    """In a block sorted by key and time, the place and time of each key's last row, or -1."""
+    known, times = block["key"].to_numpy(), block["ts"].to_numpy()
+    start, high = np.searchsorted(known, keys), np.searchsorted(known, keys, side="right")
+    low, open_ = start.copy(), np.flatnonzero(start < high)
+    while len(open_):  # Bisection of all the ranges at once.
+        middle = (low[open_] + high[open_]) // 2
+        early = times[middle] <= until[open_]
+        low[open_[early]], high[open_[~early]] = middle[early] + 1, middle[~early]
+        open_ = open_[low[open_] < high[open_]]
+    return np.where(low > start, low - 1, -1), times[low - 1]
+
+
+def spread(rows: pl.DataFrame, places: NDArray[np.intp], length: int) -> pl.DataFrame:
+    """A frame of that length with these rows at their places, and nulls elsewhere."""
+    sources = np.full(length, len(rows), np.uint32)
+    sources[places] = np.arange(len(rows))
+    return pl.concat([rows, rows.clear(1)], rechunk=True)[sources]

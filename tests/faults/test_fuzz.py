@@ -15,11 +15,12 @@ from contextlib import suppress
 import numpy as np
 import polars as pl
 import pytest
-from flows.writers import TABLES, WRITERS, traffic
+from flows.writers import TABLES, WRITERS, eve_with_events, side_logs, traffic
 
 from siftwatch import SiftwatchError, Workspace, read_flows
 from siftwatch.features.addresses import IPV4, Addresses
 from siftwatch.features.context import with_context
+from siftwatch.flows import LiveLog
 from siftwatch.monitor.batch import judge_batch, raise_alerts
 from siftwatch.workspace.alerting.export import export_model, load_exported
 from siftwatch.workspace.alerting.inbox import Inbox
@@ -94,6 +95,20 @@ def test_logs_through_to_alerts(name, small, tmp_path):
             flows = read_flows(tmp_path / "log")
             if name in WRITERS:
                 raise_alerts(detector, [judge_batch(detector, name, with_context(flows))], len)
+
+
+@pytest.mark.parametrize("name", ["dns", "ssl", "http", "dhcp", "open_conn", "eve"])
+def test_side_logs_cost_no_flows(name, tmp_path):
+    flows = traffic(12)
+    (tmp_path / "conn.log").write_bytes(WRITERS["zeek"](flows))
+    for rng in cases(8):
+        as_json = rng.random() < 0.5
+        texts = {log: "".join(text).encode() for log, text in side_logs(flows, as_json).items()}
+        texts["open_conn"] = WRITERS["zeek-json"](traffic(3, 50))
+        texts["eve"] = eve_with_events(traffic(4, 60)).replace('"flow","', '"alert","').encode()
+        (tmp_path / f"{name}.log").write_bytes(mangled(texts[name], rng))
+        for read in (read_flows(tmp_path), LiveLog(tmp_path).read().flows):
+            assert set(flows["uid"]) <= set(read["uid"]) or name == "eve"
 
 
 def test_tables_through_a_workspace(tmp_path_factory):

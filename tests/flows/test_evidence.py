@@ -479,6 +479,14 @@ def test_live_suricata_gives_the_same_and_an_alert_waits_for_its_flow(name, tmp_
     assert_same_evidence(frames, read_flows(tmp_path))
 
 
+def test_a_backlog_of_suricatas_threads_is_read_in_step(tmp_path):
+    events = [event("tls", n, n, tls={"sni": f"{n}.example"}) for n in range(1, 99)]
+    flows = [flow_event(n, n) for n in range(99)]
+    (tmp_path / "eve.1.json").write_text(as_json("", flows))
+    (tmp_path / "eve.2.json").write_text(as_json("", events))
+    assert_same_evidence(followed(LiveLog(tmp_path)), read_flows(tmp_path))
+
+
 def test_a_live_folder_gives_each_snapshot_and_then_the_final_record(tmp_path):
     log, seen = LiveLog(tmp_path), []
     (tmp_path / "ssh.log").write_text(as_json("", [record("a", auth_success=True)]))

@@ -266,7 +266,8 @@ def test_a_state_of_format_1_is_carried_on(sensor):
     names = [name.replace(".", "_") for name in read.split("#fields")[1].split("\n")[0].split()]
     layout = {"syntax": "zeek", "format": "zeek", "names": names, "separator": "\t"}
     layout |= {"nulls": ["-", "(empty)"], "log": "conn"}
-    feed = {"held": "", "layout": layout, "line": 607, "memory": {"signatures": {}, "rows": []}}
+    memory = {"signatures": {FLOWS["uid"][599]: ["B", "A"]}, "rows": []}
+    feed = {"held": "", "layout": layout, "line": 607, "memory": memory}
     state = {
         "place": place | {"since": sensor.path.stat().st_mtime_ns},
         "decoding": {"feed": feed, "held": read.rpartition("\n")[2], "overlong": False},
@@ -274,6 +275,7 @@ def test_a_state_of_format_1_is_carried_on(sensor):
     sensor.rotate("conn.log.1.xz")
     sensor.write(5)
     assert Watcher(sensor.path, state).drain() == sensor.written[599:]
+    assert LiveLog(sensor.path, state=state).read().flows["signatures"].to_list() == ["B; A"]
 
 
 def test_a_pipe_is_read_to_its_end(tmp_path):

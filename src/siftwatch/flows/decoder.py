@@ -66,7 +66,7 @@ class Decoder:
 
     def decode_all(self, blocks: Iterator[bytes]) -> Iterator[pl.DataFrame]:
         """The flows in all the remaining blocks. Reading, parsing and converting overlap."""
-        with _ahead(blocks) as read, _ahead(map(self.records.parse, read)) as parsed:
+        with ahead(blocks) as read, ahead(map(self.records.parse, read)) as parsed:
             for ready in parsed:
                 yield from self._flows(ready)
         yield from self.finish()
@@ -93,7 +93,7 @@ class Decoder:
 
 
 @contextmanager
-def _ahead(items: Iterator[Item]) -> Iterator[Iterator[Item]]:
+def ahead(items: Iterator[Item]) -> Iterator[Iterator[Item]]:
     """The items, each made on another thread while the one before it is in use."""
 
     def in_turn(thread: ThreadPoolExecutor) -> Iterator[Item]:

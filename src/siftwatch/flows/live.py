@@ -26,7 +26,7 @@ from siftwatch.flows.io.rotations import (
 )
 from siftwatch.flows.join.recent import RecentEvidence
 from siftwatch.flows.options import ReadOptions
-from siftwatch.flows.schema import TIME
+from siftwatch.flows.schema import END_SECONDS, TIME
 from siftwatch.flows.summary import ReadSummary
 
 _FLOW_LOGS = {"conn": "conn.log", "eve": "eve.json"}
@@ -117,10 +117,16 @@ class LiveLog:
         if gap := self._coverage.extend(flows) if piece.data else self._coverage.open_gap():
             self.gaps.append(f"{self.name}: {gap}")
         flows = stacked([before, flows])
+        size = len(piece.data)
+        if len(flows) and log is self._logs.get("eve"):
+            # Each of Suricata's threads may have a file, and the others hold these flows' events.
+            until = _latest_end(flows)
+            while (more := log.read(until))[0].data:
+                size, flows = size + len(more[0].data), stacked([flows, *more[1:]])
+                self._coverage.extend(more[2])
         # Side logs are read second, so all that was written before these flows is there.
-        size = len(piece.data) + (
-            self._read_side_logs(flows) if len(flows) or not piece.data else 0
-        )
+        if len(flows) or not size:
+            size += self._read_side_logs(flows)
         ended = len(flows)
         flows = self._evidence.complete(flows, idle=not size, last=piece.last)
         self._summary.count(flows.slice(ended))
@@ -144,8 +150,7 @@ class LiveLog:
 
     def _read_side_logs(self, flows: pl.DataFrame) -> int:
         """As far as these flows need, so that a backlog takes no more memory; or else a piece."""
-        ends = pl.col("ts").dt.epoch("s") + pl.col("duration")
-        until = flows.select(ends.max()).item() + _LEAD if len(flows) else math.inf
+        until = _latest_end(flows) + _LEAD if len(flows) else math.inf
         size = 0
         for stem in self._logs.keys() & ZEEK_SIDE_LOGS.keys():
             log = self._logs[stem]
@@ -239,6 +244,10 @@ class Coverage:
             first, last = sorted((self.latest, until))
             span = f"between {_clock(first)} and {_clock(last)}"
         return f"flows {span} may be missing: {causes}."
+
+
+def _latest_end(flows: pl.DataFrame) -> float:
+    return flows.select(END_SECONDS.max()).item()
 
 
 def _clock(seconds: float) -> str:

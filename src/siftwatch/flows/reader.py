@@ -12,6 +12,7 @@ from typing import Any
 import polars as pl
 
 from siftwatch.errors import SiftwatchError
+from siftwatch.flows.decoder import ahead
 from siftwatch.flows.formats import FORMATS, Table, candidates
 from siftwatch.flows.formats.side_logs import by_file_name, has_side_logs, side_log
 from siftwatch.flows.io.files import InputFile, Paths, WrongKind, find_files
@@ -113,13 +114,14 @@ class Plan:
         if not evidence:
             yield from chain(*reads)
             return
-        for group in _gathered(chain(*reads)):
-            flows = pl.concat((frame for _, frame in group), how="diagonal", rechunk=True)
-            evidence.strike_off(flows)
-            flows = evidence.attach(flows)
-            for file, frame in group:
-                yield file, flows.head(len(frame))
-                flows = flows.slice(len(frame))
+        with ahead(_gathered(chain(*reads))) as groups:
+            for group in groups:
+                flows = pl.concat((frame for _, frame in group), how="diagonal", rechunk=True)
+                evidence.strike_off(flows)
+                flows = evidence.attach(flows)
+                for file, frame in group:
+                    yield file, flows.head(len(frame))
+                    flows = flows.slice(len(frame))
         for snapshots in evidence.unfinished():
             for (number,), flows in snapshots.group_by("_file", maintain_order=True):
                 summary.count(flows)

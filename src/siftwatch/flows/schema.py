@@ -24,6 +24,7 @@ FLOW_SCHEMA = pl.Schema(
         "dst_bytes": pl.Int64(),
     }
 )
+END_SECONDS = pl.col("ts").dt.epoch("us") / 1e6 + pl.col("duration")  # Since 1970.
 VOLUMES = ("src_packets", "dst_packets", "src_bytes", "dst_bytes")
 
 # Text that a sensor's other logs say about a flow, each column with a title for people. A column is

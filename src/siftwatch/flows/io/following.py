@@ -159,7 +159,7 @@ class Follower:
     def _see(self, path: Path) -> "_File | None":
         try:
             status = path.stat()
-        except FileNotFoundError:
+        except OSError:  # Perhaps rotated since it was listed.
             return None
         live, inode = self._rotations.is_live(path), (status.st_dev, status.st_ino)
         file = self._files.get(inode)

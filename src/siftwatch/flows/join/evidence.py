@@ -8,11 +8,12 @@ import polars as pl
 from numpy.typing import NDArray
 
 from siftwatch.flows.io.spill import Spill
-from siftwatch.flows.join.index import SLOT, ByUid, History, Uids, spread
+from siftwatch.flows.join.index import SLOT, ByUid, History, Uids, positions
 from siftwatch.flows.schema import EVIDENCE, MOST_VALUES, VALUE_SEPARATOR
 
 DAY = 86_400 * 10**6  # microseconds
 _MOST_ROWS = 500_000  # Of one batch's records; past that, those that cannot count are dropped.
+_SERVER_NAMES = ("quic", "tls")  # In this order, as Zeek logs a QUIC handshake in both.
 
 # For each as-of join: its table, key and value, and how long a value lasts.
 HISTORIES = {
@@ -139,9 +140,6 @@ class Evidence:
         return {"src_name": self._histories["host"].latest(flows["ts"], mac)}
 
 
-_SERVER_NAMES = ("quic", "tls")  # Zeek logs a QUIC handshake in both.
-
-
 def latest_snapshots(rows: pl.DataFrame) -> pl.DataFrame:
     """One row for each uid: the one that had seen the most."""
     progress = ["duration", "src_packets", "dst_packets", "ts"]
@@ -167,8 +165,8 @@ def _one_a_flow(empty: pl.DataFrame, records: Iterable[pl.DataFrame], uids: Uids
                 pl.col(listed).list.join(VALUE_SEPARATOR).replace("", None)
             )
         rows = pl.concat([rows.filter(alone).select(several.columns), several])
-    places = spread(pl.DataFrame({"row": np.arange(len(rows))}), rows[SLOT].to_numpy(), len(uids))
-    return rows.drop(SLOT, "ts", strict=False).select(pl.all().gather(places["row"][uids.slots]))
+    places = positions(rows[SLOT].to_numpy(), len(uids)).gather(uids.slots)
+    return rows.drop(SLOT, "ts", strict=False).rechunk().select(pl.all().gather(places))
 
 
 def _first_records(rows: pl.DataFrame) -> pl.DataFrame:

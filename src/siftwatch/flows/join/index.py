@@ -13,6 +13,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from siftwatch.flows.io.spill import Load, Spill
+from siftwatch.flows.schema import is_flows
 
 BLOCK_ROWS = 100_000
 SLOT = "#slot"
@@ -128,8 +129,8 @@ class ByUid(_Blocks):
                     yield number, block, places, slots
 
     def _arranged(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-        is_flow = "src_ip" in rows.columns
-        return pl.DataFrame({"key": keys_of(rows["uid"])}), rows if is_flow else rows.drop("uid")
+        keys = pl.DataFrame({"key": keys_of(rows["uid"])})
+        return keys, rows if is_flows(rows) else rows.drop("uid")  # A snapshot needs its own.
 
 
 class History(_Blocks):
@@ -159,12 +160,15 @@ class History(_Blocks):
                     asked, given = asked[better], given[better]
                     best[asked] = given
                     found.append((asked, given, block.rows().to_series().gather(places[better])))
-        values = pl.Series(self._value, dtype=pl.String).clear(len(times))
-        for asked, given, candidates in found:
-            final = given == best[asked]
-            more = spread(candidates.filter(final).to_frame(), rows[asked[final]], len(times))
-            values = pl.select(pl.max_horizontal(values, more.to_series())).to_series()
-        return values
+        if not found:
+            return pl.Series(self._value, dtype=pl.String).clear(len(times))
+        offers = pl.concat(
+            pl.DataFrame({"row": rows[asked], self._value: values}).filter(given == best[asked])
+            for asked, given, values in found
+        )
+        if len(found) > 1 and np.bincount(offers["row"].to_numpy()).max() > 1:
+            offers = offers.group_by("row").max()
+        return offers[self._value].gather(positions(offers["row"].to_numpy(), len(times)))
 
     def _arranged(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         keys = keys_of(*rows.select(self._key))
@@ -187,8 +191,8 @@ def _last_until(block: pl.DataFrame, keys: Keys, until: Times) -> tuple[NDArray[
     return np.where(low > start, low - 1, -1), times[low - 1]
 
 
-def spread(rows: pl.DataFrame, places: NDArray[np.intp], length: int) -> pl.DataFrame:
-    """A frame of that length with these rows at their places, and nulls elsewhere."""
-    sources = np.full(length, len(rows), np.uint32)
-    sources[places] = np.arange(len(rows))
-    return pl.concat([rows, rows.clear(1)], rechunk=True)[sources]
+def positions(numbers: NDArray[np.intp], length: int) -> pl.Series:
+    """Where each number below `length` stands among these, or null, for use with `gather`."""
+    places = np.full(length, -1, np.int32)
+    places[numbers] = np.arange(len(numbers))
+    return pl.Series(places).set(pl.Series(places < 0), None).cast(pl.UInt32)

@@ -10,6 +10,7 @@ import polars as pl
 
 from siftwatch.flows.io.spill import Spill
 from siftwatch.flows.join.evidence import HISTORIES, Evidence, latest_snapshots
+from siftwatch.flows.schema import END_SECONDS
 
 MOST_ROWS = 250_000  # Of each table.
 _FEWEST_NEW = 10_000  # Rows that are worth packing the tables anew for.
@@ -44,7 +45,7 @@ class RecentEvidence:
     def add(self, table: str, rows: pl.DataFrame) -> None:
         if table == _WAITING:
             wait = _ALERT_WAIT if "signatures" in rows.columns else 0
-            rows = rows.with_columns(_due=_end() + wait, _deadline=time.time() + wait)
+            rows = rows.with_columns(_due=END_SECONDS + wait, _deadline=time.time() + wait)
             known = [] if self._waiting is None else [self._waiting]
             rows = pl.concat([*known, rows], how="diagonal_relaxed")
             self._waiting = latest_snapshots(
@@ -62,7 +63,7 @@ class RecentEvidence:
         `idle` says that no more flows have been written yet, and `last` that none will be.
         """
         if len(flows):
-            self._latest = max(self._latest, flows.select(_end().max()).item())
+            self._latest = max(self._latest, flows.select(END_SECONDS.max()).item())
         ended = flows.select("uid")
         if self._waiting is not None:
             waiting = self._waiting.join(ended, "uid", "anti", maintain_order="left")
@@ -107,10 +108,6 @@ class RecentEvidence:
         self._evidence = Evidence(Spill(math.inf), slack=math.inf)
         for table, rows in self._older.items():
             self._evidence.add(table, rows)
-
-
-def _end() -> pl.Expr:
-    return pl.col("ts").dt.epoch("us") / 1e6 + pl.col("duration")
 
 
 def _pack(rows: pl.DataFrame) -> str:

@@ -21,11 +21,11 @@ from siftwatch import SiftwatchError, Workspace, read_flows
 from siftwatch.features.addresses import IPV4, Addresses
 from siftwatch.features.context import with_context
 from siftwatch.flows import LiveLog
-from siftwatch.monitor.batch import judge_batch, raise_alerts
-from siftwatch.workspace.alerting.export import export_model, load_exported
-from siftwatch.workspace.alerting.inbox import Inbox
-from siftwatch.workspace.alerting.suppressions import Suppressions
-from siftwatch.workspace.lookup.search import Filter, find
+from siftwatch.monitor.batch import detect
+from siftwatch.workspace.export import export_model, load_exported
+from siftwatch.workspace.inbox import Inbox
+from siftwatch.workspace.search import Filter, find
+from siftwatch.workspace.suppressions import Suppressions
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # of skipped rows
 WORDS = [
@@ -94,7 +94,7 @@ def test_logs_through_to_alerts(name, small, tmp_path):
         with suppress(SiftwatchError):
             flows = read_flows(tmp_path / "log")
             if name in WRITERS:
-                raise_alerts(detector, [judge_batch(detector, name, with_context(flows))], len)
+                detect(detector, [flows], name, len)
 
 
 @pytest.mark.parametrize("name", ["dns", "ssl", "http", "dhcp", "open_conn", "eve"])
@@ -160,7 +160,7 @@ def test_searches(small):
 
 
 def test_suppression_rules(small):
-    rules = Suppressions(small)
+    rules = Suppressions(small.database)
     Inbox(small).refresh()
     for rng in cases(100):
         field = rng.choice(["address", "source", "target", "family", "expires", "reason"])
@@ -197,7 +197,7 @@ def altered(content, name, rng):
 
 
 def test_model_files(small, inputs, tmp_path):
-    rules = [Suppressions(small).add("known", source="10.9.0.0/16").rule]
+    rules = [Suppressions(small.database).add("known", source="10.9.0.0/16").rule]
     export_model(small.detector, rules, path := tmp_path / "office.model")
     packed, flows = path.read_bytes(), with_context(read_flows(inputs.first))
     for rng in cases(40):
@@ -212,7 +212,7 @@ def test_model_files(small, inputs, tmp_path):
                     bad.writestr(name, altered(content, name, rng) if name == victim else content)
         with suppress(SiftwatchError):
             detector, _ = load_exported(path)
-            raise_alerts(detector, [judge_batch(detector, "log", flows)], len)
+            detect(detector, [flows], "log", len)
 
 
 def test_a_search_that_is_not_utf8_is_refused(small):

@@ -6,11 +6,11 @@ they came. Only the rows that are behind them are sorted into runs, as in a text
 """
 
 import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain
-from typing import IO, Literal, NamedTuple
+from tempfile import TemporaryFile, gettempdir
+from typing import IO, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -107,7 +107,7 @@ class _Sorter:
             final = int(np.searchsorted(keys, waiting[-1].first)) if waiting else len(keys)
             if waiting and not final and len(keys) > MOST_TIES and keys[MOST_TIES] == keys[0]:
                 final = MOST_TIES  # memory stays bounded even if the sensor's clock has stopped
-            yield from _in_batches(rows, keys[:final])
+            yield from cut_between_keys(rows.head(final), self._key)
             left = [(rows.slice(final), _LOWEST)]
 
     def _sort(self, frames: list[tuple[pl.DataFrame, int]]) -> tuple[pl.DataFrame, NDArray]:
@@ -134,25 +134,24 @@ class _Sorter:
             return lambda: rows
         try:
             # It has no name, so that it vanishes even if the process is killed.
-            file = self._file = self._file or self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            self._file = file = self._file or self._files.enter_context(TemporaryFile(buffering=0))  # noqa: SIM115
             start = file.tell()
-            compression: Literal["lz4"] | None = "lz4" if start > _PLAIN_BYTES else None
-            packed = rows.write_ipc(None, compression=compression)
-            size = file.write(packed.getbuffer())
-            file.flush()
-        except OSError as error:
+            rows.write_ipc(file, compression="lz4" if start > _PLAIN_BYTES else "uncompressed")
+            size = file.tell() - start
+        except (OSError, pl.exceptions.ComputeError) as error:
             raise SiftwatchError(
-                f"{tempfile.gettempdir()}: cannot put the flows in order here: {error.strerror}. "
+                f"{gettempdir()}: cannot put the flows in order here: {error}. "
                 "Make room, or set TMPDIR to a larger disk."
             ) from None
         return lambda: pl.read_ipc(os.pread(file.fileno(), size, start))
 
 
-def _in_batches(rows: pl.DataFrame, keys: NDArray) -> Iterator[pl.DataFrame]:
-    """As many rows as there are keys, cut only where the key changes."""
-    start = 0
-    while start < len(keys):
-        last = start + BATCH_ROWS if len(keys) - start > 2 * BATCH_ROWS else len(keys)
-        stop = int(np.searchsorted(keys, keys[last - 1], side="right"))
-        yield rows.slice(start, stop - start)
-        start = stop
+def cut_between_keys(rows: pl.DataFrame, key: str) -> Iterator[pl.DataFrame]:
+    """Sorted rows in batches of about `BATCH_ROWS`, cut only where the key changes."""
+    while len(rows) > 2 * BATCH_ROWS:
+        keys = rows[key].to_physical()
+        stop = keys.search_sorted(keys[BATCH_ROWS], side="right")
+        yield rows.head(stop)
+        rows = rows.slice(stop)
+    if len(rows):
+        yield rows

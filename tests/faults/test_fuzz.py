@@ -99,7 +99,7 @@ def test_logs_through_to_alerts(name, small, tmp_path):
 
 @pytest.mark.parametrize("name", ["dns", "ssl", "http", "dhcp", "open_conn", "eve"])
 def test_side_logs_cost_no_flows(name, tmp_path):
-    flows = traffic(12)
+    flows = traffic(40)
     (tmp_path / "conn.log").write_bytes(WRITERS["zeek"](flows))
     for rng in cases(8):
         as_json = rng.random() < 0.5
@@ -108,7 +108,7 @@ def test_side_logs_cost_no_flows(name, tmp_path):
         texts["eve"] = eve_with_events(traffic(4, 60)).replace('"flow","', '"alert","').encode()
         (tmp_path / f"{name}.log").write_bytes(mangled(texts[name], rng))
         for read in (read_flows(tmp_path), LiveLog(tmp_path).read().flows):
-            assert set(flows["uid"]) <= set(read["uid"]) or name == "eve"
+            assert set(flows["uid"]) <= set(read["uid"])
 
 
 def test_tables_through_a_workspace(tmp_path_factory):

@@ -5,23 +5,19 @@ nothing can be given out before all of it is read. Batches that follow on from e
 they came. Only the rows that are behind them are sorted into runs, as in a textbook merge sort.
 """
 
-import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
 from itertools import chain
-from tempfile import TemporaryFile, gettempdir
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from siftwatch.errors import SiftwatchError
+from siftwatch.flows.io.spill import Load, Spill
 from siftwatch.flows.schema import is_flows
 
 BATCH_ROWS = 100_000
 _MEMORY_ROWS = 1_000_000  # further rows wait in a temporary file
-_PLAIN_BYTES = 2 << 30  # beyond this the file is compressed, which takes twice the time
 _RUN_ROWS, _BLOCK_ROWS, _MOST_RUNS = 500_000, 8192, 128
 _STRAYS = 8  # so few wild keys in a batch do not put all the later batches behind it
 MOST_TIES = 1_000_000  # rows of one key that are sure to come out in one batch
@@ -30,7 +26,7 @@ _LOWEST = -(2**63)
 
 class _Block(NamedTuple):
     first: int  # rows with a lower key are in another block too, and are passed over in this one
-    load: Callable[[], pl.DataFrame]
+    load: Load
 
 
 def in_time_order(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -45,22 +41,20 @@ def sorted_by(
     batches: Iterable[pl.DataFrame], key: str, ties: str | None = None
 ) -> Iterator[pl.DataFrame]:
     """The rows in batches, by a column of integers or times. Equal keys share a batch."""
-    with ExitStack() as files:
-        sorter = _Sorter(key, ties, files)
-        for batch in filter(len, batches):
-            sorter.add(batch)
-        yield from sorter.finish()
+    sorter = _Sorter(key, ties)
+    for batch in filter(len, batches):
+        sorter.add(batch)
+    yield from sorter.finish()
 
 
 class _Sorter:
-    def __init__(self, key: str, ties: str | None, files: ExitStack) -> None:
-        self._key, self._ties, self._files = key, ties, files
+    def __init__(self, key: str, ties: str | None) -> None:
+        self._key, self._ties = key, ties
         self._in_order: list[_Block] = []
         self._reached = _LOWEST
         self._behind: list[pl.DataFrame] = []
         self._runs: list[list[_Block]] = []
-        self._rows_in_memory = 0
-        self._file: IO[bytes] | None = None
+        self._put = Spill(_MEMORY_ROWS).put
 
     def add(self, batch: pl.DataFrame) -> None:
         keys = self._keys(batch)
@@ -126,24 +120,6 @@ class _Sorter:
 
     def _keys(self, rows: pl.DataFrame) -> NDArray[np.int64]:
         return rows[self._key].to_physical().cast(pl.Int64).to_numpy()
-
-    def _put(self, rows: pl.DataFrame) -> Callable[[], pl.DataFrame]:
-        """Keep the rows, and return the function that gives them back."""
-        if self._rows_in_memory + len(rows) <= _MEMORY_ROWS:
-            self._rows_in_memory += len(rows)
-            return lambda: rows
-        try:
-            # It has no name, so that it vanishes even if the process is killed.
-            self._file = file = self._file or self._files.enter_context(TemporaryFile(buffering=0))  # noqa: SIM115
-            start = file.tell()
-            rows.write_ipc(file, compression="lz4" if start > _PLAIN_BYTES else "uncompressed")
-            size = file.tell() - start
-        except (OSError, pl.exceptions.ComputeError) as error:
-            raise SiftwatchError(
-                f"{gettempdir()}: cannot put the flows in order here: {error}. "
-                "Make room, or set TMPDIR to a larger disk."
-            ) from None
-        return lambda: pl.read_ipc(os.pread(file.fileno(), size, start))
 
 
 def cut_between_keys(rows: pl.DataFrame, key: str) -> Iterator[pl.DataFrame]:

@@ -12,6 +12,8 @@ from siftwatch.errors import SiftwatchError
 
 Load = Callable[[], pl.DataFrame]
 
+_PLAIN_BYTES = 2 << 30  # Beyond this the file is compressed, which takes twice the time.
+
 
 class NoRoom(SiftwatchError):
     """The machine's fault, and not that of the file being read."""
@@ -32,13 +34,14 @@ class Spill:
                 # It has no name, so that it vanishes even if the process is killed.
                 self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
                 weakref.finalize(self, self._file.close)
-            start, packed = self._file.tell(), rows.write_ipc(None).getbuffer()
-            size = len(packed)
-            while packed:
-                packed = packed[self._file.write(packed) :]
-        except OSError as error:
+            start = self._file.tell()
+            rows.write_ipc(
+                self._file, compression="lz4" if start > _PLAIN_BYTES else "uncompressed"
+            )
+            size = self._file.tell() - start
+        except (OSError, pl.exceptions.ComputeError) as error:
             raise NoRoom(
-                f"{tempfile.gettempdir()}: cannot write a temporary file: {error.strerror}. "
+                f"{tempfile.gettempdir()}: cannot write a temporary file here: {error}. "
                 "Make room, or set TMPDIR to a larger disk."
             ) from None
         return lambda: self._read(start, size)

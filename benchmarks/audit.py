@@ -12,11 +12,10 @@ from logs import taught_workspace
 from timing import data_folder, print_table
 
 from siftwatch import Learner, read_flows
-from siftwatch.flows import read_labels
-from siftwatch.flows import Reader
+from siftwatch.flows import Reader, read_labels
 from siftwatch.monitor.batch import detect
-from siftwatch.workspace.estimates import Stratum, figures
 from siftwatch.workspace.audit import FLAGGED, draw, stratify
+from siftwatch.workspace.estimates import Stratum, figures
 
 AUDITS, ANSWERS = 500, 100
 DATASETS = ("nsl-kdd", "unsw-nb15", "cicids2017-improved")

@@ -11,8 +11,7 @@ import polars as pl
 from timing import data_folder, print_table
 
 from siftwatch import Learner, Workspace, read_flows
-from siftwatch.flows import read_labels
-from siftwatch.flows import Reader
+from siftwatch.flows import Reader, read_labels
 from siftwatch.monitor.batch import detect
 from siftwatch.study.protocol import labelled, review
 

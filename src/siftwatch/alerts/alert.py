@@ -67,7 +67,11 @@ class Alert:
     @property
     def site(self) -> str | None:
         """The name that all its flows share, if that says more than a top-level domain does."""
-        return self.domain if self.domain and ("." in self.domain or self.domain in self.names) else None
+        return (
+            self.domain
+            if self.domain and ("." in self.domain or self.domain in self.names)
+            else None
+        )
 
     @property
     def hosts(self) -> tuple[Host, Host]:

@@ -22,7 +22,7 @@ class Host:
 
     @property
     def facts(self) -> str:
-        owner = self.asn and f"AS{self.asn} {self.owner or ''}".strip()
+        owner = f"AS{self.asn} {self.owner or ''}".strip() if self.asn else self.owner
         named = self.name and f"named by {self.name_from}"
         return ", ".join(filter(None, (self.role, owner, named)))
 
@@ -77,7 +77,9 @@ class Background:
         if not self.since:
             return []
         if not self.first_seen:
-            return [f"{self.destination} is new: the logs added since {_minute(self.since)} lack it"]
+            return [
+                f"{self.destination} is new: the logs added since {_minute(self.since)} lack it"
+            ]
         lines = [
             f"{self.destination} was first seen {self._when(self.first_seen)}, and is used by "
             + counted(self.hosts, "host")
@@ -88,7 +90,7 @@ class Background:
                 f"The source was first seen {self._when(first)}, and has "
                 f"{counted(flows, 'flow')} to {counted(ports, 'port')}"
             )
-        return lines + [str(self.conversation or "This conversation is new")]
+        return [*lines, str(self.conversation or "This conversation is new")]
 
     def _when(self, time: str) -> str:
         return f"{_minute(time)} ({lasted(str(self.since), time)} into the logs)"

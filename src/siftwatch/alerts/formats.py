@@ -111,7 +111,9 @@ def to_ecs(alert: Alert) -> dict[str, Any]:
     ends = {
         name: {key: lead.get(f"{end}_{key}") for key in keys}
         | {"domain": host.name, "as": {"number": host.asn, "organization": {"name": host.owner}}}
-        for name, end, host in zip(("source", "destination"), ("src", "dst"), alert.hosts, strict=True)
+        for name, end, host in zip(
+            ("source", "destination"), ("src", "dst"), alert.hosts, strict=True
+        )
     }
     return {
         "@timestamp": alert.start or _now(),
@@ -199,7 +201,8 @@ def _eve_protocols(flow: Flow) -> dict[str, Any]:
 def _ecs_protocols(flow: Flow) -> dict[str, Any]:
     name = {flow.get("dst_name_from"): flow.get("dst_name")}.get
     question, kind, code = (
-        next(iter(_listed(flow, f"dns_{column}")), None) for column in ("queries", "types", "rcodes")
+        next(iter(_listed(flow, f"dns_{column}")), None)
+        for column in ("queries", "types", "rcodes")
     )
     version = re.fullmatch(r"TLSv1(\d)", flow.get("tls_version") or "")
     return {

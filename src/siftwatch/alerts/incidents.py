@@ -99,7 +99,11 @@ class Incidents:
             return {}
         totals = _total_by_incident(members)
         flows = members.drop(pl.selectors.starts_with("_"))
-        brief = [*FLOW_SCHEMA, *(n for n in EVIDENCE if n in flows.columns)] if is_flows(flows) else ["uid"]
+        brief = (
+            [*FLOW_SCHEMA, *(n for n in EVIDENCE if n in flows.columns)]
+            if is_flows(flows)
+            else ["uid"]
+        )
         leads = _plain(flows[totals["lead"]])
         samples = iter(_plain(flows.select(brief)[totals["samples"].explode()]))
         grown = {}

@@ -61,7 +61,6 @@ class Intel:
         return pl.Series("intel", dtype=pl.String).clear(flows.height).scatter(*first)
 
 
-
 def _networks(flows: pl.DataFrame, prefix: int, home: Sequence[str]) -> pl.DataFrame:
     """Both ends of each flow, cut to a prefix length."""
     high, low = (np.uint64(half) for half in divmod(2**128 - 2 ** (128 - prefix), 2**64))
@@ -78,7 +77,9 @@ def _networks(flows: pl.DataFrame, prefix: int, home: Sequence[str]) -> pl.DataF
 
 def _texts(flows: pl.DataFrame) -> pl.DataFrame:
     """Each name of each flow with every domain above it, and its host and path."""
-    name, path, queries = (text_of(flows.schema, c) for c in ("dst_name", "http_path", "dns_queries"))
+    name, path, queries = (
+        text_of(flows.schema, c) for c in ("dst_name", "http_path", "dns_queries")
+    )
     named = flows.select(place=pl.row_index(), name=name, url=name + path, queries=queries)
     asked = named.select("place", name=pl.col("queries").str.split(VALUE_SEPARATOR)).drop_nulls()
     names = pl.concat([named.select("place", "name").drop_nulls(), asked.explode("name")])

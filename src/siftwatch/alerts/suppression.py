@@ -62,8 +62,8 @@ class _Traffic:
             narrowed = rule.address or rule.source or rule.target or rule.name
             return met & (not narrowed and rule.port is None)
         if rule.name:
-            names = self._flat("sites").to_frame("name")
-            inside = names.select(within_domain(pl.col("name"), rule.name)).to_series()
+            asked = self._flat("sites").to_frame("name")
+            inside = asked.select(within_domain(pl.col("name"), rule.name)).to_series()
             met &= self._all("sites", inside.to_numpy())
         if rule.port is not None:
             met &= self._all("dst_port", self._flat("dst_port").eq_missing(rule.port).to_numpy())

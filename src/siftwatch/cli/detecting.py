@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from siftwatch.cli.common import DEFAULT_WORKSPACE, SchedulerOption, SensorOption, WorkspaceOption, say
+from siftwatch.cli.common import (
+    DEFAULT_WORKSPACE,
+    SchedulerOption,
+    SensorOption,
+    WorkspaceOption,
+    say,
+)
 from siftwatch.cli.reading import PathsArgument, reads_files, spare_folders, spare_inputs
 from siftwatch.cli.wording import show_alerts, tally_lines
 from siftwatch.files import replacing

@@ -32,7 +32,9 @@ app = typer.Typer()
 @app.command()
 @reads_sensors
 def watch(
-    path: Annotated[Path, typer.Argument(help="A Zeek or Suricata log, or their folder; - is stdin.")],
+    path: Annotated[
+        Path, typer.Argument(help="A Zeek or Suricata log, or their folder; - is stdin.")
+    ],
     options: ReadOptions,
     workspace: WorkspaceOption = DEFAULT_WORKSPACE,
     model: ModelOption = None,

@@ -142,7 +142,10 @@ def _flow_lines(flow: Flow, background: Background | None) -> list[str]:
         for end in hosts
         for port in [flow[f"{end}_port"]]
     }
-    ends = (f"{host.name} ({sockets[end]})" if host.name else sockets[end] for end, host in hosts.items())
+    ends = (
+        f"{host.name} ({sockets[end]})" if host.name else sockets[end]
+        for end, host in hosts.items()
+    )
     kind = ", ".join(filter(None, (flow["proto"], flow["service"], outcome(flow))))
     sent, received = (
         f"{spell(flow[f'{end}_bytes'] or 0, 'bytes')} in "
@@ -154,7 +157,11 @@ def _flow_lines(flow: Flow, background: Background | None) -> list[str]:
         f"{' → '.join(ends)}  {kind}",
         f"{flow['ts']:%Y-%m-%d %H:%M:%S} UTC, for {lasted}",
         f"Sent {sent}, received {received}",
-        *(f"{host.name or flow[f'{end}_ip']}: {host.facts}" for end, host in hosts.items() if host.facts),
+        *(
+            f"{host.name or flow[f'{end}_ip']}: {host.facts}"
+            for end, host in hosts.items()
+            if host.facts
+        ),
         *(f"{title}: {line}" for title, line in details(flow)),
         *background.history,
     ]

@@ -147,15 +147,19 @@ def settings(
         Path | None, typer.Option(metavar="FILE.mmdb", help="Who owns each address.")
     ] = None,
 ) -> None:
-    """Show or change the workspace's settings. The answers are kept. A list of `none` is no list."""
+    """Show or change the settings. The answers are kept. `none` takes a list away."""
     opened = Workspace.open(workspace)
-    _say_pruned(opened.configure(method, _split(home), seed, retention, assets=assets, intel=intel, asn=asn))
+    _say_pruned(
+        opened.configure(method, _split(home), seed, retention, assets=assets, intel=intel, asn=asn)
+    )
     setting = opened.database.setting
     _show_row("Method", setting("method"))
     _show_row("Seed", str(setting("seed")))
     _show_row("Home", ", ".join(setting("home") or ["none"]))
     _show_row("Retention", counted(days, "day") if (days := setting("retention")) else "unlimited")
-    _show_row("Assets", counted(setting("assets", 0), "address or network", "addresses or networks"))
+    _show_row(
+        "Assets", counted(setting("assets", 0), "address or network", "addresses or networks")
+    )
     _show_row("Intel", counted(setting("intel", 0), "indicator"))
     _show_row("Owners", setting("asn") or "none")
 

@@ -100,7 +100,10 @@ class Watch:
         checkpoint = self._checkpoint
         state, seen = checkpoint.load() if checkpoint and not from_start else ({}, None)
         self._log = LiveLog(self._path, self._options, state.get("log"))
-        self._context, self._pipeline = Context(seen), Pipeline(state.get("incidents"), self._sensor)
+        self._context, self._pipeline = (
+            Context(seen),
+            Pipeline(state.get("incidents"), self._sensor),
+        )
         # For each open alert, the flows and the severity that it was last reported with.
         self._told: dict[str, list[int]] = state.get("told", {})
         # Alerts that an earlier stop reported as ended, and that have gained no flow since.

@@ -105,7 +105,9 @@ class Audit:
         Their labels are known, so they are counted whole and never drawn.
         """
         row_runs, score_runs = [np.empty(0, np.int64)], [np.empty(0, np.float32)]
-        for _, batches in scored_timelines(FlowStore(self._db), detector, "Scoring the stored flows"):
+        for _, batches in scored_timelines(
+            FlowStore(self._db), detector, "Scoring the stored flows"
+        ):
             for _, flows, scores, _ in batches:
                 recent = (flows["ts"] >= since).to_numpy() if since and is_flows(flows) else ...
                 row_runs.append(flows[ROW].to_numpy()[recent])

@@ -10,13 +10,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from siftwatch.alerts.background import Background
-from siftwatch.workspace.knowledge import Knowledge
 from siftwatch.alerts.flow_hash import community_id, protocol_number
 from siftwatch.features.baseline import Baseline, Standout
 from siftwatch.features.encoder import Encoder
 from siftwatch.flows import is_flows
 from siftwatch.learner.method import Pool
 from siftwatch.workspace.activity import direction
+from siftwatch.workspace.knowledge import Knowledge
 from siftwatch.workspace.pool import WEIGHT
 from siftwatch.workspace.search import stored_flow
 from siftwatch.workspace.store.flows import ROW, stored_flows

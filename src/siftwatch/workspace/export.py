@@ -24,7 +24,9 @@ _RULES, _INTEL = "rules.json", "intel.bin"
 _INDICATOR = np.dtype([("prefix", "u1"), ("key", "<u8")])
 
 
-def export_model(detector: Detector, rules: Sequence[Rule], path: Path, intel: Intel | None = None) -> None:
+def export_model(
+    detector: Detector, rules: Sequence[Rule], path: Path, intel: Intel | None = None
+) -> None:
     if path.suffix != ".model":  # such a file may be damaged past knowing
         spare_others(path, rb"PK.{28}array0\.npy", "model")
     packed = io.BytesIO(pack(detector))

@@ -83,7 +83,7 @@ class Knowledge:
     def inform(self, alerts: Sequence[Alert]) -> None:
         """Give alerts the background of their lead flows."""
         for alert, found in zip(alerts, self.backgrounds([a.lead for a in alerts]), strict=True):
-            alert.background = found and asdict(found)
+            alert.background = asdict(found) if found else None
 
     @retrying
     def _histories(self, flows: Sequence[Flow]) -> list[Background]:
@@ -96,7 +96,9 @@ class Knowledge:
         addresses, sources = list(set(keys) - set(named)), [flow["src_ip"] for flow in flows]
         # A flow counts under its address and under its name. Names are narrowed down below.
         near = pl.concat(
-            stored.select("src_ip", "dst_port", "src_bytes", "dst_bytes", ts, key=key).filter(wanted)
+            stored.select("src_ip", "dst_port", "src_bytes", "dst_bytes", ts, key=key).filter(
+                wanted
+            )
             for key, wanted in (
                 (pl.col("dst_ip"), pl.col("key").is_in(addresses)),
                 *([(site, pl.col("key").str.contains_any(named))] if named else []),
@@ -107,7 +109,9 @@ class Knowledge:
         users, own, visitors = pl.collect_all(
             [
                 near.group_by("key", "src_ip").agg(pl.min("ts")),
-                near.filter(src.is_in(sources), pl.col("dst_port").is_in([f["dst_port"] for f in flows])),
+                near.filter(
+                    src.is_in(sources), pl.col("dst_port").is_in([f["dst_port"] for f in flows])
+                ),
                 (stored.filter(src.is_in(outside)) if outside else stored.clear())
                 .group_by("src_ip")
                 .agg(ts.min(), pl.len(), pl.n_unique("dst_port")),
@@ -117,7 +121,7 @@ class Knowledge:
         users, own = (found.with_columns(pl.col("key").replace(domains)) for found in (users, own))
         used = users.group_by("key").agg(pl.min("ts"), pl.n_unique("src_ip"))
         known = {key: (iso_of(first), hosts) for key, first, hosts in used.rows()}
-        visits = {address: (str(iso_of(first)), *rest) for address, first, *rest in visitors.rows()}
+        visits = {who: (str(iso_of(first)), n, ports) for who, first, n, ports in visitors.rows()}
         talks = own.partition_by("src_ip", "key", "dst_port", as_dict=True)
         since = Sources(self._db).stored()[1]
         return [
@@ -145,7 +149,7 @@ class _Directory:
 
     def host(self, flow: Flow, end: str) -> Host:
         address = ipaddress.ip_address(flow[f"{end}_ip"])
-        entries = [  # the narrowest network first
+        entries: list[tuple[Any, ...]] = [  # the narrowest network first
             (spare, *entry)
             for (spare, version), networks in sorted(self._assets.items())
             if version == address.version and (entry := networks.get(int(address) >> spare))
@@ -171,7 +175,11 @@ class _Directory:
         if not isinstance(record, dict):
             return None, None
         # MaxMind and DB-IP have the first spelling, and IPinfo the second.
-        owner = record.get("autonomous_system_organization") or record.get("as_name") or record.get("name")
+        owner = (
+            record.get("autonomous_system_organization")
+            or record.get("as_name")
+            or record.get("name")
+        )
         number = str(record.get("autonomous_system_number") or record.get("asn")).removeprefix("AS")
         return owner and str(owner), int(number) if number.isdecimal() else None
 

@@ -100,7 +100,11 @@ def _entries(lines: list[str]) -> Iterator[tuple[int, str, str]]:
             kind = row.get("indicator_type", "").strip().casefold().removeprefix("intel::")
             note = ": ".join(filter(None, (row.get("meta.source"), row.get("meta.desc"))))
             # A file's name or hash, or a mail address, is nothing that a flow shows.
-            yield number, row.get("indicator", "") if kind in _ZEEK_TYPES else f"{kind} {line}", note
+            yield (
+                number,
+                row.get("indicator", "") if kind in _ZEEK_TYPES else f"{kind} {line}",
+                note,
+            )
         else:
             words = [word.strip("\"'") for word in re.split(r"[\s,;|]+", line.strip()) if word]
             yield number, words[len(words) > 1 and words[0] in _SINKS] if words else line, ""

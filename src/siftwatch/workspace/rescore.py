@@ -14,11 +14,11 @@ from siftwatch.flows import is_flows
 from siftwatch.learner.detector import Detector
 from siftwatch.progress import task
 from siftwatch.workspace.knowledge import Knowledge
-from siftwatch.workspace.store.sources import DEFAULT_SENSOR
 from siftwatch.workspace.store.alerts import Minute
 from siftwatch.workspace.store.database import Database
 from siftwatch.workspace.store.flows import ROW, FlowStore, retrying
 from siftwatch.workspace.store.rows import RowSet
+from siftwatch.workspace.store.sources import DEFAULT_SENSOR
 
 
 @dataclass

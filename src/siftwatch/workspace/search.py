@@ -134,7 +134,9 @@ def _matching(workspace: Workspace, wanted: Filter) -> tuple[pl.LazyFrame, int]:
     conditions = [pl.col(ROW) <= through, *(_term(term, schema) for term in _words(wanted.where))]
     if is_flows(schema):
         conditions += _flow_conditions(wanted) + _name_conditions(workspace, wanted, schema)
-    elif any((wanted.address, wanted.port, wanted.service, wanted.since, wanted.until, wanted.name)):
+    elif any(
+        (wanted.address, wanted.port, wanted.service, wanted.since, wanted.until, wanted.name)
+    ):
         raise SiftwatchError("This workspace holds a table: search it by column, as in count>5.")
     return flows.filter(conditions), through
 

@@ -79,7 +79,9 @@ class Suppressions(RuleStore):
         if not name:
             return None
         raised = AlertStore(self._db).families()
-        known = {f.casefold(): f for f in (ATTACK, INTEL, UNFAMILIAR, *raised, *self._log.families())}
+        known = {
+            f.casefold(): f for f in (ATTACK, INTEL, UNFAMILIAR, *raised, *self._log.families())
+        }
         if name.casefold() not in known:
             raise SiftwatchError(
                 f"There is no family {name!r}. Choose from: {', '.join(sorted(known.values()))}."

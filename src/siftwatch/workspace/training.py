@@ -128,7 +128,8 @@ class Training:
         if not (network and learner.method == "default" and "signatures" in flows.columns):
             return []
         hinted = flows.with_row_index("place").drop_nulls("signatures")
-        host = pl.when(Addresses.of(hinted, "src").within(network.home)).then("src_ip")
+        inside = pl.Series(Addresses.of(hinted, "src").within(network.home), dtype=pl.Boolean)
+        host = pl.when(inside).then("src_ip")
         dealt_with = pl.col("place").is_in(np.concatenate([told, *closed]))
         hinted = (
             hinted.with_columns(host=host, group=learner.pool.groups[hinted["place"].to_numpy()])
@@ -139,7 +140,9 @@ class Training:
             .head(turns)
         )
         places, sizes = hinted["place"], np.bincount(learner.pool.groups, learner.pool.weights)
-        flagged = learner.detector.predict(learner.flows[places]) if hinted.height else []
+        if not hinted.height:
+            return []
+        flagged = learner.detector.predict(learner.flows[places])
         return [
             Pick(place, round(sizes[group]), _HINT, bool(verdict))
             for place, group, verdict in zip(places, hinted["group"], flagged, strict=True)

@@ -1,4 +1,4 @@
-"""Networks, names and times as people type them into settings, rules and searches. No heavy imports."""
+"""Networks, names and times as typed into settings, rules and searches. No heavy imports."""
 
 import ipaddress
 import re

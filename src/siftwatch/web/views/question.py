@@ -35,7 +35,14 @@ def question_page(
     if not question:
         return site.page(request, "finished.html", mode=mode, skipped=site.workspace.log.skipped())
     evidence = site.lookup.evidence(question.row)
-    return site.page(request, "question.html", question=question, evidence=evidence, mode=mode, background=question.background)
+    return site.page(
+        request,
+        "question.html",
+        question=question,
+        evidence=evidence,
+        mode=mode,
+        background=question.background,
+    )
 
 
 @pages.post("/leave", status_code=204)
@@ -49,7 +56,9 @@ def flow_page(request: Request, site: Here, row: Number) -> Response:
     learning = not site.queue.snapshot
     evidence = site.lookup.evidence(row)
     background = site.lookup.background(evidence)
-    return site.page(request, "flow.html", evidence=evidence, background=background, learning=learning)
+    return site.page(
+        request, "flow.html", evidence=evidence, background=background, learning=learning
+    )
 
 
 @pages.get("/flows/{row}/alike")

@@ -68,10 +68,12 @@ class Learner:
         X = encoder.transform(self.flows)
         groups = np.arange(len(X))
         alike = group_rows(self.flows, encoder, X) if kind.grouped or marked.any() else groups
-        if marked.any():  # An answer about an ordinary flow says nothing of a suspected one.
-            alike = np.unique(2 * alike + marked, return_inverse=True)[1]
-        pool = Pool(X, weights, alike if kind.grouped else groups, encoder.names, marked)
-        self._marks, self._options = Marks(marked, alike, X), options
+        # An answer about an ordinary flow says nothing of a suspected one, so they part here.
+        split = np.unique(2 * alike + marked, return_inverse=True)[1] if marked.any() else alike
+        days = self.flows["ts"].dt.epoch("d").to_numpy() if encoder.network else 0 * groups
+        groups = split if kind.grouped else groups
+        pool = Pool(X, weights, groups, encoder.names, marked, alike, days - days.min())
+        self._marks, self._options = Marks(marked, split, X), options
         self._encoded, self._in_step = _Encoded(encoder, pool, kind(pool, seed, **options)), True
         self._told: dict[int, tuple[str, float]] = {}
         self._expected: dict[int, bool] = {}

@@ -23,6 +23,8 @@ class Pool:
     groups: Rows  # near-identical rows share a number; all differ where grouping is off
     names: tuple[str, ...]  # of the features; a one-hot column is "name=value"
     suspected: Mask  # rows that must not be presumed benign; never all of them
+    alike: Rows  # the groups before their marked rows were set apart
+    days: Rows  # when each flow started, in days from the first; zeros for a table
 
 
 @dataclass(frozen=True)

@@ -8,19 +8,15 @@ from numpy.typing import NDArray
 
 from siftwatch.learner.method import Answers, Mask, Matrix, Method, Model, Picks, Pool, Rows
 from siftwatch.learner.methods.default_model import (
-    NEAR_MISS,
     THRESHOLD,
-    TREES,
     Examples,
     ForestModel,
     answers_forest,
-    attack_forest,
     family_forest,
     rarity_forest,
 )
-from siftwatch.learner.methods.default_votes import Votes
-from siftwatch.models.envelope import Envelope
-from siftwatch.models.forest import Floats, Forest, take_rows
+from siftwatch.learner.methods.default_training import Unanswered, Votes
+from siftwatch.models.forest import Floats, take_rows
 from siftwatch.models.nearest import nearest
 from siftwatch.strategies.coreset import coreset, coreset_by_class
 from siftwatch.strategies.rarity import RaritySpace, out_of_place
@@ -32,10 +28,6 @@ LIKELY_ATTACK = 0.6  # a score from the answers alone; above the half that a sin
 CENTRE_STRETCH = 1.3  # the pool's centre counts as an answered row, this many times further away
 LEAST_DOUBT = 0.1  # added to every doubt, so a far row is asked about even if the trees are sure
 SHORTLIST = 24  # best candidates that are tested for being singletons, for each question
-SAMPLE = 8192  # rows that stand for the pool's ordinary traffic
-LARGEST_GROUP = 0.05  # of the flows: a flood counts for no more than this in the sample
-FEWEST_BENIGN = 8  # examples that the reliable-negative filter needs, or it would reject all rows
-TRIAL_TREES = 32  # in each forest that only decides what the detector learns from
 REACH = 0.4  # how far outside the envelope is unfamiliar; a feature's range is about 1
 
 EXPLORE = "Unlike anything answered so far."
@@ -70,19 +62,14 @@ class Default(Method):
     singleton_discount = 0.3  # of the merit of a row that has no near neighbour
     draws = 512  # background rows in each tree
     reliable_below = LIKELY_ATTACK  # the reliable-negative filter passes rows that score no more
-    cluster_flows = 30.0  # so many near misses in one group are no accident
+    cluster_flows = 30.0  # so many near misses in one group and day are no accident
 
     def __init__(self, pool: Pool, seed: int) -> None:
         super().__init__(pool, seed)
-        self._flows = np.bincount(pool.groups, pool.weights)
-        damping = np.minimum(1, LARGEST_GROUP * pool.weights.sum() / self._flows[pool.groups])
-        chances = pool.weights * damping
-        if pool.suspected.any():  # They fill half of the sample at most, to leave a background.
-            odds = chances[~pool.suspected].sum() / chances[pool.suspected].sum()
-            chances[pool.suspected] *= min(1, odds)
-        self._chances = chances / chances.sum()
-        self._sample = np.random.default_rng(seed).choice(len(chances), SAMPLE, p=self._chances)
-        self._sample_X = take_rows(pool.X, self._sample)
+        self._unanswered = Unanswered(
+            pool, seed, self.draws, self.reliable_below, self.cluster_flows
+        )
+        self._sample_X = take_rows(pool.X, self._unanswered.sample)
         self._covered: tuple[Rows, Floats] | None = None
         self._gaps: dict[int, float] = {}
 
@@ -91,10 +78,12 @@ class Default(Method):
         answered = self._examples(self._thinned(answers))
         votes = self._votes(answers)
         if answers.attacks.any():
-            forest = self._attack_forest(answers, answered, votes, rng)
+            rows, _, weights, X, _ = self._candidates
+            forest = self._unanswered.forest(answers, answered, votes, (rows, weights, X), rng)
         else:
-            forest = rarity_forest(self._sample_X[~self.pool.suspected[self._sample]], rng)
-        envelope = self._envelope_without_attacks(answers, votes)
+            trusted = ~self.pool.suspected[self._unanswered.sample]
+            forest = rarity_forest(self._sample_X[trusted], rng)
+        envelope = self._unanswered.envelope(answers, votes)
         return ForestModel(THRESHOLD, forest, family_forest(answered, rng), envelope, REACH)
 
     def choose(self, answers: Answers, model: Model, open_rows: Mask, n: int) -> Picks:
@@ -144,7 +133,7 @@ class Default(Method):
         return answers.rows[misplaced | outvoted]
 
     def _votes(self, answers: Answers) -> Votes:
-        return Votes.count(self.pool, self._flows, answers)
+        return Votes.count(self.pool, self._unanswered.flows, answers)
 
     def _thinned(self, answers: Answers) -> Answers:
         if len(answers.rows) <= MOST_ANSWERS:
@@ -161,82 +150,6 @@ class Default(Method):
 
     def _examples(self, answers: Answers) -> Examples:
         return Examples(take_rows(self.pool.X, answers.rows), answers.classes, answers.weights)
-
-    def _attack_forest(
-        self, answers: Answers, answered: Examples, votes: Votes, rng: np.random.Generator
-    ) -> Forest:
-        """The forest that scores flows, grown in two passes.
-
-        An unanswered repeat of a known attack would pass for benign in the background, and the
-        trees would learn to ignore it. A trial forest still scores it as a near miss, since
-        many trees never draw it. So clusters of near misses leave the background. Where they
-        were suspected on arrival too, their more typical half is presumed to be an attack.
-        """
-        background = self._reliable_negatives(answers, answered, votes, rng)
-        attacks = votes.condemned[self.pool.groups]
-        attacks[answers.rows] = False
-        trial = self._bagging(answered, background, attacks, rng, TRIAL_TREES)
-
-        rows, groups, weights, X, _ = self._candidates
-        scores = trial.predict(X)[0]
-        near = weights * (scores > NEAR_MISS)
-        flows = np.bincount(groups, near, len(self._flows))
-        clusters = (flows >= self.cluster_flows) & (votes.attack == 0)
-        missed = trial.predict(take_rows(self.pool.X, background))[0] > NEAR_MISS
-        background = background[~(missed & clusters[self.pool.groups[background]])]
-
-        typical = scores * flows[groups] >= np.bincount(groups, scores * near)[groups]
-        unanswered = (clusters & (votes.benign == 0))[groups]
-        attacks[rows[typical & unanswered & self.pool.suspected[rows]]] = True
-        return self._bagging(answered, background, attacks, rng, TREES)
-
-    def _reliable_negatives(
-        self, answers: Answers, answered: Examples, votes: Votes, rng: np.random.Generator
-    ) -> Rows:
-        """The sampled rows that nothing speaks against, which can be presumed benign."""
-        doubtful = votes.suspect[self.pool.groups[self._sample]] | self.pool.suspected[self._sample]
-        rows = self._sample[~doubtful & ~np.isin(self._sample, answers.rows)]
-        # Where attacks are common they must leave, or they would teach the trees to ignore them.
-        presumed = Examples.presumed(self.pool.X, rows, attack=False)
-        stand_ins = int(np.clip(FEWEST_BENIGN - (~answers.attacks).sum(), 0, len(rows)))
-        trees = attack_forest(answered, [(presumed, stand_ins)], rng, TRIAL_TREES, 8, halves=True)
-        return rows[trees.predict(presumed.X)[0] <= self.reliable_below]
-
-    def _bagging(
-        self,
-        answered: Examples,
-        background: Rows,
-        attacks: Mask,
-        rng: np.random.Generator,
-        trees: int,
-    ) -> Forest:
-        """Trees that learn the answers, a draw of the background and one of presumed attacks."""
-        # In a small pool the same attacks would be drawn by most trees, and pass for benign.
-        flows = self._flows.sum() * len(background) / SAMPLE
-        draws = min(self.draws, int(np.ceil(flows / 16)))
-        unanswered = [(Examples.presumed(self.pool.X, background, attack=False), draws)]
-        # A group of n flows gives each tree at least √n / 6 rows, so new logs cannot dilute it.
-        rows = np.flatnonzero(attacks)
-        least = self.pool.weights[rows] / np.sqrt(self._flows[self.pool.groups[rows]]) / 6
-        shares = np.maximum(least, draws * self._chances[rows])
-        if draws := min(self.draws, round(shares.sum())):
-            rows = rng.choice(rows, SAMPLE // 4, p=shares / shares.sum())
-            unanswered.append((Examples.presumed(self.pool.X, rows, attack=True), draws))
-        return attack_forest(answered, unanswered, rng, trees)
-
-    def _envelope_without_attacks(self, answers: Answers, votes: Votes) -> Envelope:
-        """An attack answer can only shrink the envelope, so nothing ceases to be unfamiliar."""
-        if not answers.attacks.any():
-            return self._envelope
-        ordinary = ~self.pool.suspected & ~votes.suspect[self.pool.groups]
-        ordinary[answers.rows] = ~answers.attacks
-        return self._envelope.narrowed(self.pool.X, ordinary, self._graded)
-
-    @cached_property
-    def _graded(self) -> Mask:
-        """The features that are not just 0 or 1. A rare service or state alone is no alert."""
-        trusted = ~self.pool.suspected
-        return np.array([((x != 0) & (x != 1) & trusted).any() for x in self.pool.X.T])
 
     def _discount_singletons(self, merit: Floats, distance: Floats) -> Floats:
         """The merit of the best few candidates, less for singletons; zero for the rest.
@@ -274,10 +187,6 @@ class Default(Method):
     @cached_property
     def _space(self) -> RaritySpace:
         return RaritySpace.fit(self._sample_X)
-
-    @cached_property
-    def _envelope(self) -> Envelope:
-        return Envelope.around(self.pool.X, ~self.pool.suspected)
 
     @cached_property
     def _candidates(self) -> Candidates:

@@ -38,7 +38,7 @@ class Conversation:
     received: int
     interval: float | None  # the median gap between starts, in seconds
     steady: float | None  # the share of gaps that are near it
-    steps: list[int]  # flows in equal steps from `first` to `last`
+    steps: list[int]  # flows in equal steps from `first` to `last`; none if those are one time
 
     def __str__(self) -> str:
         if self.flows == 1:
@@ -93,7 +93,9 @@ class Background:
         return [*lines, str(self.conversation or "This conversation is new")]
 
     def _when(self, time: str) -> str:
-        return f"{_minute(time)} ({lasted(str(self.since), time)} into the logs)"
+        if _minute(time) == _minute(since := str(self.since)):
+            return f"{_minute(time)} (as the logs begin)"
+        return f"{_minute(time)} ({lasted(since, time)} into the logs)"
 
 
 def details(flow: Mapping[str, Any]) -> list[tuple[str, str]]:

@@ -199,7 +199,7 @@ def _conversation(flows: pl.DataFrame | None) -> Conversation | None:
         *(flows.height, str(iso_of(int(starts[0]))), str(iso_of(int(starts[-1])))),
         *(int(flows["src_bytes"].sum()), int(flows["dst_bytes"].sum()), interval),
         float(np.mean(np.abs(gaps / interval - 1) <= STEADY)) if interval else None,
-        np.histogram(starts - starts[0], _STEPS, (0, max(starts[-1] - starts[0], 1)))[0].tolist(),
+        np.histogram(starts - starts[0], _STEPS)[0].tolist() if gaps.any() else [],
     )
 
 

@@ -40,7 +40,6 @@ ABLATIONS = {
     "No disputed flows": variant(dispute=1),
     "No background": variant(draws=0),
     "No reliable-negative filter": variant(reliable_below=1),
-    "No second pass": variant(cluster_flows=np.inf),
     "No group votes": NoVotes,
 }
 

@@ -62,14 +62,11 @@ class Default(Method):
     singleton_discount = 0.3  # of the merit of a row that has no near neighbour
     draws = 512  # background rows in each tree
     reliable_below = LIKELY_ATTACK  # the reliable-negative filter passes rows that score no more
-    cluster_flows = 30.0  # so many near misses in one group and day are no accident
 
     def __init__(self, pool: Pool, seed: int) -> None:
         super().__init__(pool, seed)
-        self._unanswered = Unanswered(
-            pool, seed, self.draws, self.reliable_below, self.cluster_flows
-        )
-        self._sample_X = take_rows(pool.X, self._unanswered.sample)
+        self._unanswered = Unanswered(pool, seed, self.draws, self.reliable_below)
+        self._sample_X = self._unanswered.sampled.X
         self._covered: tuple[Rows, Floats] | None = None
         self._gaps: dict[int, float] = {}
 

@@ -54,6 +54,9 @@ class Examples:
     def __len__(self) -> int:
         return len(self.X)
 
+    def __getitem__(self, rows: NDArray[np.bool_]) -> "Examples":
+        return Examples(self.X.T.compress(rows, axis=1).T, self.classes[rows], self.weights[rows])
+
     @classmethod
     def presumed(cls, X: Matrix, rows: Rows, attack: bool) -> "Examples":
         """Unanswered rows of X, lightly weighted."""

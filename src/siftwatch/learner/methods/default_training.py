@@ -21,6 +21,7 @@ SAMPLE = 8192  # rows that stand for the pool's ordinary traffic
 LARGEST_GROUP = 0.05  # of the flows: a flood counts for no more than this in the sample
 FEWEST_BENIGN = 8  # examples that the reliable-negative filter needs, or it would reject all rows
 TRIAL_TREES = 32  # in each forest that only decides what the detector learns from
+CLUSTER_FLOWS = 30  # so many near misses in one group and day are no accident
 FEW_FLOWS = 100  # a smaller group is never huge, however small the pool
 MANY_FLOWS = 1000  # a larger one always is
 HUGE, MAJOR, DOMINANT = 0.005, 0.02, 0.2  # shares of the pool's flows
@@ -80,15 +81,11 @@ class Unanswered:
     """The pool as a source of presumed examples: a benign background, and presumed attacks.
 
     Each tree draws up to `draws` rows of the background. It holds only rows that the answers
-    alone score at most `reliable_below`, and no group's near misses once they number
-    `cluster_flows` in a day.
+    alone score at most `reliable_below`.
     """
 
-    def __init__(
-        self, pool: Pool, seed: int, draws: int, reliable_below: float, cluster_flows: float
-    ) -> None:
-        self._pool, self._draws = pool, draws
-        self._reliable_below, self._cluster_flows = reliable_below, cluster_flows
+    def __init__(self, pool: Pool, seed: int, draws: int, reliable_below: float) -> None:
+        self._pool, self._draws, self._reliable_below = pool, draws, reliable_below
         self.flows = np.bincount(pool.groups, pool.weights)  # in each group
         damping = np.minimum(1, LARGEST_GROUP * pool.weights.sum() / self.flows[pool.groups])
         chances = pool.weights * damping
@@ -103,6 +100,7 @@ class Unanswered:
             chances[pool.suspected] *= min(1, odds)
         self._chances = chances / chances.sum()
         self.sample = np.random.default_rng(seed).choice(len(chances), SAMPLE, p=self._chances)
+        self.sampled = Examples.presumed(pool.X, self.sample, attack=False)
 
     def forest(
         self,
@@ -121,7 +119,8 @@ class Unanswered:
         above its mean are presumed to be attacks.
         """
         pool, group_days = self._pool, self._group_days
-        background = self._reliable_negatives(answers, answered, votes, rng)
+        reliable = self._reliable_negatives(answers, answered, votes, rng)
+        background = self.sampled[reliable]
         # An answer speaks for its group on that day. Other days' flows may be innocent.
         attacks = votes.condemned[pool.groups]
         attacks &= np.isin(group_days, group_days[answers.rows[answers.attacks]])
@@ -132,9 +131,10 @@ class Unanswered:
         scores, cells = trial.predict(X)[0], group_days[rows]
         near = weights * (scores > NEAR_MISS)
         flows = np.bincount(cells, near, len(group_days))
-        clustered = (flows >= self._cluster_flows)[group_days] & (votes.attack == 0)[pool.groups]
-        missed = trial.predict(take_rows(pool.X, background))[0] > NEAR_MISS
-        background = background[~(missed & clustered[background])]
+        clustered = (flows >= CLUSTER_FLOWS)[group_days] & (votes.attack == 0)[pool.groups]
+        missed = trial.predict(background.X)[0] > NEAR_MISS
+        if (leaving := missed & clustered[self.sample[reliable]]).any():
+            background = background[~leaving]
 
         repeats = rows[scores * flows[cells] >= np.bincount(cells, scores * near)[cells]]
         repeats = repeats[(clustered & pool.suspected & (votes.benign == 0)[pool.groups])[repeats]]
@@ -154,21 +154,21 @@ class Unanswered:
 
     def _reliable_negatives(
         self, answers: Answers, answered: Examples, votes: Votes, rng: np.random.Generator
-    ) -> Rows:
+    ) -> Mask:
         """The sampled rows that nothing speaks against, which can be presumed benign."""
         pool, sample = self._pool, self.sample
         doubtful = votes.suspect[pool.groups[sample]] | pool.suspected[sample]
-        rows = sample[~doubtful & ~np.isin(sample, answers.rows)]
+        reliable = ~doubtful & ~np.isin(sample, answers.rows)
         # Where attacks are common they must leave, or they would teach the trees to ignore them.
-        presumed = Examples.presumed(pool.X, rows, attack=False)
-        stand_ins = int(np.clip(FEWEST_BENIGN - (~answers.attacks).sum(), 0, len(rows)))
+        presumed = self.sampled[reliable]
+        stand_ins = int(np.clip(FEWEST_BENIGN - (~answers.attacks).sum(), 0, len(presumed)))
         trees = attack_forest(answered, [(presumed, stand_ins)], rng, TRIAL_TREES, 8, halves=True)
-        return rows[trees.predict(presumed.X)[0] <= self._reliable_below]
+        return reliable & (trees.predict(self.sampled.X)[0] <= self._reliable_below)
 
     def _bagging(
         self,
         answered: Examples,
-        background: Rows,
+        background: Examples,
         attacks: Mask,
         rng: np.random.Generator,
         trees: int,
@@ -178,7 +178,7 @@ class Unanswered:
         # In a small pool the same attacks would be drawn by most trees, and pass for benign.
         flows = self.flows.sum() * len(background) / SAMPLE
         draws = min(self._draws, int(np.ceil(flows / 16)))
-        unanswered = [(Examples.presumed(pool.X, background, attack=False), draws)]
+        unanswered = [(background, draws)]
         # A group of n flows gives each tree at least √n / 6 rows, so new logs cannot dilute it.
         rows = np.flatnonzero(attacks)
         least = pool.weights[rows] / np.sqrt(self.flows[pool.groups[rows]]) / 6

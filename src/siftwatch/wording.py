@@ -18,6 +18,16 @@ _STATES = {
     "SHR": "closed, opening not seen",
     "OTH": "opening not seen",
 }
+# By type, for IPv4 and for IPv6. None of these expects a reply of the same kind.
+_ICMP_NOTICES = (
+    {3: "destination unreachable", 5: "redirect", 11: "time exceeded", 12: "parameter problem"},
+    {
+        **{1: "destination unreachable", 2: "packet too big", 3: "time exceeded"},
+        **dict.fromkeys((130, 131, 132, 143), "multicast membership"),
+        **dict.fromkeys((133, 134), "router discovery"),
+        **dict.fromkeys((135, 136), "neighbour discovery"),
+    },
+)
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
@@ -44,6 +54,9 @@ def bracketed(address: str) -> str:
 
 def outcome(flow: Mapping[str, Any]) -> str:
     """A flow's `state` in plain words; empty where there is nothing to say."""
+    notices = _ICMP_NOTICES[":" in flow["src_ip"]] if flow["proto"] == "icmp" else {}
+    if flow["src_port"] in notices:
+        return notices[flow["src_port"]]
     if flow["proto"] != "tcp":  # only TCP opens and closes
         return "no reply" if flow["dst_packets"] == 0 else ""
     return _STATES.get(flow["state"], flow["state"] or "")

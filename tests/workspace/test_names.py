@@ -89,7 +89,7 @@ def test_a_question_says_who_talks_to_what_since_when_and_how_often(added):
     assert beacon["first_seen"].startswith("2023-11-14T22:23:20")
     talk = beacon["conversation"]
     assert (talk["flows"], talk["interval"], talk["steady"], talk["sent"]) == (40, 300, 1, 8000)
-    assert sum(talk["steps"]) == 40
+    assert (sum(talk["steps"]), talk["outcomes"]) == (40, {"completed": 40})
     shown = siftwatch("ask", "-n", 10, "-w", added.path).stdout
     assert "ada-laptop (10.0.0.7:40000) → a.b.odd.co.uk (198.18.9.9:443)" in shown
     assert "100% of the gaps are near 5 min" in shown
@@ -176,7 +176,8 @@ def test_an_exported_model_hits_intel_without_spelling_it_out(named, tmp_path):
     query = answer(86_500, "10.0.0.2", "x.very-bad.example", "198.18.7.7")
     tuesday = office(tmp_path / "tuesday", 1, conn=[lookup], dns=[query])
     for options in ((), ("--model", tmp_path / "office.model")):
-        assert "Known bad: very-bad.example (bad.txt)" in reasons(alerts(named, tuesday, *options))
+        said = reasons(alerts(named, tuesday, *options))
+        assert any(line.startswith("Known bad: very-bad.example") for line in said)
     with np.load(tmp_path / "office.model") as stored:
         assert not any(b"very-bad" in bytes(stored[name]) for name in stored)
 

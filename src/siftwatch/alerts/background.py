@@ -8,6 +8,7 @@ from typing import Any
 from siftwatch.wording import counted, spell
 
 STEADY = 0.25  # a gap is steady if it is within this share of the median gap
+_SOME_RHYTHM = 0.3  # of gaps that are steady; random arrivals give about half of that
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Conversation:
     interval: float | None  # the median gap between starts, in seconds
     steady: float | None  # the share of gaps that are near it
     steps: list[int]  # flows in equal steps from `first` to `last`; none if those are one time
+    outcomes: dict[str, int]  # how most of the flows went, in words, and how many did
 
     def __str__(self) -> str:
         if self.flows == 1:
@@ -47,6 +49,8 @@ class Conversation:
         words = f"This conversation has {self.flows:,} flows over {lasted(self.first, self.last)}"
         if self.flows < 4 or not self.interval:
             return f"{words}; {volumes}"
+        if (self.steady or 0) < _SOME_RHYTHM:
+            return f"{words}, at uneven gaps; {volumes}"
         rhythm = f"{self.steady:.0%} of the gaps are near {spell(self.interval, 'seconds')}"
         return f"{words}; {rhythm}; {volumes}"
 
@@ -90,7 +94,11 @@ class Background:
                 f"The source was first seen {self._when(first)}, and has "
                 f"{counted(flows, 'flow')} to {counted(ports, 'port')}"
             )
-        return [*lines, str(self.conversation or "This conversation is new")]
+        lines.append(str(self.conversation or "This conversation is new"))
+        if self.conversation and self.conversation.flows > 1 and self.conversation.outcomes:
+            ways = (f"{way} ({flows:,})" for way, flows in self.conversation.outcomes.items())
+            lines.append(f"How its flows went: {'; '.join(ways)}")
+        return lines
 
     def _when(self, time: str) -> str:
         if _minute(time) == _minute(since := str(self.since)):

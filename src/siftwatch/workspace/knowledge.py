@@ -3,7 +3,7 @@
 import ipaddress
 import json
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import lru_cache
@@ -18,16 +18,18 @@ from siftwatch.alerts.alert import Alert, Flow
 from siftwatch.alerts.background import STEADY, Background, Conversation, Host
 from siftwatch.alerts.intel import Intel
 from siftwatch.errors import SiftwatchError
-from siftwatch.features.names import registered_domain, sites
+from siftwatch.features.names import registered_domain, sites, text_of
 from siftwatch.flows import is_flow
 from siftwatch.flows.schema import NAME_ORIGINS, VALUE_SEPARATOR
+from siftwatch.wording import outcome
 from siftwatch.workspace.lists import read_assets, read_intel
 from siftwatch.workspace.store.answers import AnswerLog
 from siftwatch.workspace.store.database import Damaged, Database
 from siftwatch.workspace.store.flows import FlowStore, from_blob, retrying, to_blob
 from siftwatch.workspace.store.sources import Sources, iso_of
 
-_STEPS = 48
+_STEPS, _OUTCOMES = 48, 3
+_REPLIES = {"ssh_outcome": "SSH login {}", "http_status": "HTTP status {}", "dns_rcodes": "DNS {}"}
 
 logger = logging.getLogger(__name__)
 
@@ -91,14 +93,15 @@ class Knowledge:
         if not store.added:
             return [Background(destination=key) for key in keys]
         stored, ts, src = store.scan(store.added), pl.col("ts").dt.epoch("us"), pl.col("src_ip")
-        site = sites(stored.collect_schema()).list.first()
+        schema = stored.collect_schema()
+        site = sites(schema).list.first()
+        reply = pl.coalesce(pl.format(form, text_of(schema, c)) for c, form in _REPLIES.items())
+        told = (*("src_ip", "src_port", "dst_port", "proto", "state"), "^(src|dst)_bytes$")
         named = [key for key, flow in zip(keys, flows, strict=True) if key != flow["dst_ip"]]
         addresses, sources = list(set(keys) - set(named)), [flow["src_ip"] for flow in flows]
         # A flow counts under its address and under its name. Names are narrowed down below.
         near = pl.concat(
-            stored.select("src_ip", "dst_port", "src_bytes", "dst_bytes", ts, key=key).filter(
-                wanted
-            )
+            stored.select(*told, "dst_packets", ts, key=key, reply=reply).filter(wanted)
             for key, wanted in (
                 (pl.col("dst_ip"), pl.col("key").is_in(addresses)),
                 *([(site, pl.col("key").str.contains_any(named))] if named else []),
@@ -200,7 +203,20 @@ def _conversation(flows: pl.DataFrame | None) -> Conversation | None:
         *(int(flows["src_bytes"].sum()), int(flows["dst_bytes"].sum()), interval),
         float(np.mean(np.abs(gaps / interval - 1) <= STEADY)) if interval else None,
         np.histogram(starts - starts[0], _STEPS)[0].tolist() if gaps.any() else [],
+        _outcomes(flows),
     )
+
+
+def _outcomes(flows: pl.DataFrame) -> dict[str, int]:
+    """By the server's reply where a log gives it, and otherwise by how the connection ended."""
+    icmp_type = pl.when(pl.col("proto") == "icmp").then("src_port")
+    kinds = flows.group_by(
+        "reply", "src_ip", "proto", "state", icmp_type, pl.col("dst_packets").sign()
+    ).len()
+    ways: Counter[str] = Counter()
+    for kind in kinds.sort(pl.all()).iter_rows(named=True):
+        ways[kind["reply"] or outcome(kind) or "answered"] += kind["len"]
+    return dict(ways.most_common(_OUTCOMES))
 
 
 def _open_owners(path: Path) -> Any:

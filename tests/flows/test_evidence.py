@@ -131,7 +131,7 @@ def test_a_source_has_the_name_of_whoever_held_its_address_then(sensor):
     def lease(ts, mac, **name):
         return {"ts": T0 + ts, "mac": mac, "assigned_addr": "10.0.0.1", **name}
 
-    leases = [lease(10, "a", host_name="Anna-PC"), lease(30, "a"), lease(50, "b")]
+    leases = [lease(10, "a", host_name="Anna-PC\\x00"), lease(30, "a"), lease(50, "b")]
     found = sensor(
         "src_name",
         conn=[conn(f"C{ts}", ts) for ts in (0, 20, 40, 60, 80)],
@@ -396,6 +396,15 @@ def test_real_logs_against_a_direct_join(name, shared):
         assert (*names, source) == (dst_name, origin, src_name), uid
         assert listed == queries or (len(listed) == 16 and listed < queries), uid
     assert list(found) == (["C3ZW8c1wDLCz4w18d8"] if name == "server-3-days" else [])
+
+
+def test_a_capture_gives_the_names_that_suricata_finds_in_it(shared):
+    pytest.importorskip("nfstream")
+    eve = read_flows(shared / "formats/suricata/wikipedia.eve.json")
+    capture = read_flows(shared / "formats/pcap/wikipedia.pcap")
+    for column, count in {"dst_name": 8, "dns_queries": 14, "http_user_agent": 8}.items():
+        assert len(eve.join(capture, ["src_port", "dst_ip", column])) == count
+    assert set(capture["dst_name_from"]) == {"capture", None}
 
 
 def followed(log):

@@ -60,9 +60,12 @@ def bounded(cells: pl.Series, longest: int = LONGEST_VALUE) -> pl.Series:
 
 
 def host_names(cells: pl.Series) -> pl.Series:
-    """In lower case, without a final dot."""
-    odd = r"[^a-z0-9._-]|\.$"
-    return bounded(amended(cells, odd, lambda x: x.str.to_lowercase().str.strip_chars_end(". ")))
+    """In lower case, without a final dot, or the NUL with which some DHCP clients end theirs."""
+
+    def tidy(names: pl.Series) -> pl.Series:
+        return names.str.to_lowercase().str.replace(r"([. \x00]|\\x00)+$", "")
+
+    return bounded(amended(cells, r"[^a-z0-9._-]|\.$", tidy))
 
 
 def is_blank(cells: pl.Series) -> pl.Series:

@@ -398,10 +398,10 @@ def test_real_logs_against_a_direct_join(name, shared):
     assert list(found) == (["C3ZW8c1wDLCz4w18d8"] if name == "server-3-days" else [])
 
 
-def test_a_capture_gives_the_names_that_suricata_finds_in_it(shared):
+def test_a_capture_gives_the_names_that_suricata_finds_in_it(shared, read):
     pytest.importorskip("nfstream")
     eve = read_flows(shared / "formats/suricata/wikipedia.eve.json")
-    capture = read_flows(shared / "formats/pcap/wikipedia.pcap")
+    capture, _ = read(shared / "formats/pcap/wikipedia.pcap")
     for column, count in {"dst_name": 8, "dns_queries": 14, "http_user_agent": 8}.items():
         assert len(eve.join(capture, ["src_port", "dst_ip", column])) == count
     assert set(capture["dst_name_from"]) == {"capture", None}

@@ -153,6 +153,25 @@ def test_a_loggers_own_log_leaves_the_other_loggers_archives_alone(spool, archiv
     assert watcher.restart().drain() == sensor.written
 
 
+@pytest.mark.parametrize("moment", range(2))
+@pytest.mark.parametrize("name", ["conn.log.3", "conn.log.2.gz"])
+def test_a_rotation_that_moves_just_as_it_is_opened(moment, name, sensor, watcher, monkeypatch):
+    sensor.rotate("conn.log.9")
+    sensor.write(600)
+    old, calls, real = sensor.rotate("conn.log.2"), iter(range(99)), os.open
+    sensor.write(5)
+
+    def opening(path, *rest):
+        if path == old and next(calls) == moment:
+            new = old.rename(old.with_name(name))
+            if name.endswith(".gz"):
+                new.write_bytes(gzip.compress(new.read_bytes()))
+        return real(path, *rest)
+
+    monkeypatch.setattr(os, "open", opening)
+    assert sorted(watcher.drain()) == sensor.written and not watcher.gaps
+
+
 def test_a_renamed_log_is_read_until_the_sensor_reopens(sensor):
     log, watcher = sensor.path, Watcher(sensor.path)
     watcher.drain()

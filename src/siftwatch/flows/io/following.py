@@ -50,6 +50,10 @@ class Place:
     lane: str | None = None  # None once no file in sight holds it.
 
 
+class _Moved(Exception):
+    """A file was renamed or deleted after it was listed, so the listing is out of date."""
+
+
 class Follower:
     """Follows a log through rotations, also those that happened while nothing was following.
 
@@ -62,10 +66,9 @@ class Follower:
         self.losses: list[str] = []
         state = state or self._first_state()
         self._places = [Place(**place) for place in state.get("places", [])]
-        self._since: int = state["since"]  # Rotations written before this are done with...
-        self._finished: dict[str, int] = dict(
-            state.get("finished", {})
-        )  # ...as are these, by digest.
+        # Rotations written before this time are done with, as are those with these digests.
+        self._since: int = state["since"]
+        self._finished: dict[str, int] = dict(state.get("finished", {}))
         self._searched = False
 
     @property
@@ -79,13 +82,16 @@ class Follower:
         A file is left alone once it has been read beyond that time of the log's, in seconds, and
         the pieces are then smaller so that they end near it.
         """
-        files = self._look()
+        while True:
+            with suppress(_Moved):
+                return self._next(until)
+
+    def _next(self, until: float) -> Piece:
+        files, size = self._look(), PIECE if until == math.inf else PIECE // 8
         for file in files:
             if file.unread and until < math.inf and min(self._times(file), default=0) > until:
                 continue
-            if file.unread and (
-                piece := self._read(file, PIECE if until == math.inf else PIECE // 8)
-            ):
+            if file.unread and (piece := self._read(file, size)):
                 return piece
             self._finish(file, files)
         if not any(file.unread for file in files):
@@ -114,16 +120,17 @@ class Follower:
         """The files in reading order, after giving up on content that none of them holds."""
         files = self._scan()
         places = [place for place in self._places if place.lane]
-        named = [file for file in files if file.listed]
-        if not self._searched or not all(any(f.holds(place) for f in named) for place in places):
+        if not self._searched or _unheld(places, [file for file in files if file.listed]):
             self._searched = True
             for path in self._rotations.search(self._is_being_read):
                 self._see(path)
             files = self._scan()
-        for place in places:
-            if not any(file.holds(place) for file in files):
-                place.lane = None
-                self.losses.append("the file being read was truncated, deleted or moved away")
+        if _unheld(places, files):
+            time.sleep(POLL)  # A listing made in the middle of a rotation can miss a file.
+            files = self._scan()
+        for place in _unheld(places, files):
+            place.lane = None
+            self.losses.append("the file being read was truncated, deleted or moved away")
 
         def turn(file: _File) -> tuple[float, ...]:
             if isinstance(self._rotations, SensorFolder):  # Copying a folder changes its times.
@@ -226,14 +233,13 @@ class Follower:
         if not file.ended or file.done:
             return
         places = self._held_by(file)
-        if any(f.holds(place) and (f.unread or not f.ended) for f in files for place in places):
+        copies = [f for f in files if f.head == file.head or any(map(f.holds, places))]
+        if file.head and any(copy.unread or not copy.ended for copy in copies):
             return
-        if file.damage:
-            twins = [f for f in files if f.head and f.head == file.head and not f.damage]
-            if self._is_wanted(file) and not twins:
-                if file.is_growing():
-                    return
-                self.losses.append(file.damage)
+        if file.damage and self._is_wanted(file) and all(c.damage for c in copies if c.head):
+            if file.is_growing():
+                return
+            self.losses.append(file.damage)
         for place in places:
             place.lane = None
             if not file.damage:  # Otherwise a whole copy may yet turn up.
@@ -308,7 +314,10 @@ class _File:
             self.unread, self.done, self.damage = True, False, ""
             if self.compressed:
                 self.close()
-            self._find_head()
+            try:
+                self._find_head()
+            except _Moved:
+                return False
             if not self.live and self.listed and status.st_nlink:
                 self.close()
         return True
@@ -343,15 +352,17 @@ class _File:
                 if self._handle is None:
                     self._handle = os.open(self.path, os.O_RDONLY)
                     self._stack.callback(os.close, self._handle)
-                if not os.path.samestat(os.fstat(self._handle), self.status):
-                    self.close()  # Renamed since it was listed; the next look will find it.
-                    self._examined = None
-                    return b""
+                    if not os.path.samestat(os.fstat(self._handle), self.status):
+                        raise FileNotFoundError
                 if self.compressed:
                     return self._decompress(offset, size)
                 return os.pread(self._handle, size, offset)
         except SiftwatchError as error:
-            if self.live and self.path.exists():
+            if not self.is_at(self.path):
+                self.close()
+                self._examined = None
+                raise _Moved from None
+            if self.live:
                 raise
             self.damage = str(error).removesuffix(".")
             return b""
@@ -361,6 +372,8 @@ class _File:
             file = InputFile(str(self.path), self.path, self.status.st_size)
             self._archive = self._stack.enter_context(open_stream(file))
             self._position, self._ahead = 0, self._archive.head
+            if not self.is_at(self.path):
+                raise FileNotFoundError
         if self._ahead and not self._archive.compressed:
             raise SiftwatchError(f"{self.path} is not gzip, zstd, bzip2, xz or zip.")
         data = bytearray()
@@ -373,6 +386,10 @@ class _File:
         except SiftwatchError as error:
             self.damage = str(error).removesuffix(".")
         return bytes(data)
+
+
+def _unheld(places: list[Place], files: list[_File]) -> list[Place]:
+    return [place for place in places if not any(file.holds(place) for file in files)]
 
 
 @lru_cache(maxsize=1024)

@@ -71,6 +71,15 @@ def sensor(request, tmp_path):
     return sensor
 
 
+def test_a_flow_inside_a_tunnel_is_marked(sensor):
+    flows = [conn("plain"), conn("none", tunnel_parents=[]), conn("inner", tunnel_parents=["C1"])]
+    assert sensor("tunnelled", conn=flows) == {
+        "plain": (False,),
+        "none": (False,),
+        "inner": (True,),
+    }
+
+
 def test_a_flow_takes_the_name_that_its_client_asked_for(sensor):
     get = {"method": "GET", "host": "Web.Example.:8080", "uri": "/"}
     found = sensor(

@@ -127,6 +127,7 @@ def details(flow: Mapping[str, Any]) -> list[tuple[str, str]]:
             worded("validation: {}", "tls_validation"),
         ),
         "SSH login": flow.get("ssh_outcome"),
+        "Tunnel": flow.get("tunnelled") and "it was wrapped in another flow, such as GRE or VXLAN",
         "Unfinished": flow.get("unfinished") and "it was still open when it was logged",
     }
     return [(title, line) for title, line in lines.items() if line]

@@ -32,7 +32,7 @@ from siftwatch.features.addresses import Addresses
 from siftwatch.features.context import FAILED, Context
 from siftwatch.flows import FLOW_SCHEMA, is_flows
 from siftwatch.flows.normalise.identity import content_hashes
-from siftwatch.flows.schema import EVIDENCE
+from siftwatch.flows.schema import EVIDENCE, FLAGS
 from siftwatch.flows.sorting import in_time_order
 from siftwatch.labels import INTEL, UNFAMILIAR
 from siftwatch.learner.detector import Detector
@@ -160,7 +160,7 @@ def _score(detector: Detector, intel: Intel | None, name: object, flows: pl.Data
     with naming(name):
         scores, rows, families, strengths = detector.judge(flows)
     network = detector.encoder.network
-    known = [*FLOW_SCHEMA, *EVIDENCE, "unfinished", "intel"] if network else ["uid"]
+    known = [*FLOW_SCHEMA, *EVIDENCE, *FLAGS, "intel"] if network else ["uid"]
     if intel and network:
         hits = intel.hits(flows, network.home)
         rows, families, strengths = _with_hits(rows, families, strengths, hits.is_not_null())

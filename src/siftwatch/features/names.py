@@ -30,7 +30,8 @@ def within_domain(names: pl.Expr, domain: str) -> pl.Expr:
 @lru_cache(1 << 16)
 def registered_domain(name: str) -> str:
     """`example.co.uk` for `www.example.co.uk`. A name that has none stands for itself."""
-    return _suffixes().privatesuffix(name) or name
+    is_address = name.rpartition(".")[2].isdecimal()  # clients do send those as names
+    return name if is_address else _suffixes().privatesuffix(name) or name
 
 
 def common_domain(names: list[str]) -> str:

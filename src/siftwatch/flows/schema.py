@@ -63,6 +63,7 @@ LONGEST_VALUE = 255  # characters
 FLAGS = {
     "src_local": "Source is local",
     "dst_local": "Destination is local",
+    "tunnelled": "Inside a tunnel",
     "unfinished": "Still open when logged",
 }
 

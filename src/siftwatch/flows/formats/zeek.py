@@ -30,7 +30,9 @@ def _derive(rows: pl.DataFrame) -> pl.DataFrame:
             headers = pl.when(pl.col("proto") == "tcp").then(40).otherwise(28)
             estimate = pl.col(f"{end}_payload") + headers * pl.col(f"{end}_packets").fill_null(0)
             rows = rows.with_columns(pl.col(f"{end}_bytes").fill_null(estimate))
-    return rows
+    return rows.with_columns(
+        tunnelled=pl.col("tunnel_parents").str.contains(r"\w").fill_null(False)
+    )
 
 
 ZEEK = Sensor(
@@ -58,6 +60,7 @@ ZEEK = Sensor(
         "log": "_path",
         "src_local": "| local_orig",
         "dst_local": "| local_resp",
+        "tunnel_parents": "tunnel_parents",
     },
     signs=(
         "ts state",
@@ -71,7 +74,7 @@ ZEEK = Sensor(
     spare={"src_payload": "src_bytes", "dst_payload": "dst_bytes"},
     other_events=~pl.col("log").is_in(["conn", "conn_red"]).fill_null(True),
     derive=_derive,
-    extras=("history", "src_local", "dst_local"),
+    extras=("history", "src_local", "dst_local", "tunnelled"),
     caveats={"src_bytes": "The log has no orig_ip_bytes, so bytes are estimated from payload."},
     headerless=tuple(
         Headerless(_STANDARD.format(*release), r"\d+\.\d{6} \w+ [\da-f.:]+ \d+ ", certain=False)

@@ -1,8 +1,9 @@
 """Does a taught detector keep its families while a month of logs, attacks and all, is added?
 
-The traffic is synthetic. Each day is marked by the detector in use and merged into a coreset.
+The traffic is synthetic.
 """
 
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -11,80 +12,69 @@ import polars as pl
 from answers_trials import SEEDS
 from timing import print_table
 
-from siftwatch import Learner, read_flows
-from siftwatch.features.context import with_context
-from siftwatch.features.encoder import Encoder
-from siftwatch.strategies.coreset import coreset
-from siftwatch.study.protocol import review
+from siftwatch import Workspace, read_flows
 from siftwatch.study.synthetic import write_office_log
 
-POOL = 50_000
 DAYS = 30
 UNSEEN_DAYS = (100, 101, 102)
 
 
-def office_day(seed, day):
-    with tempfile.TemporaryDirectory() as folder:
-        log = Path(folder, "conn.log")
-        truth = dict(write_office_log(log, seed=seed, day=day).rows())
-        flows = with_context(read_flows(log))
-    family = pl.col("uid").replace_strict(truth, default="benign")
-    return flows.with_columns(family=family, weight=1.0, suspected=False)
+def teach(workspace, truth, answers):
+    while answers:
+        for question in workspace.ask(min(answers, 10)):
+            family = truth.get(question.flow["uid"])
+            workspace.answer(question.id, "attack" if family else "benign", family)
+            answers -= 1
 
 
-def merged(pool, flows, seed):
-    pool = pl.concat([pool, flows])
-    rows, weights = coreset(Encoder.fit(pool).transform(pool), pool["weight"], POOL, seed)
-    return pool[rows].with_columns(weight=weights)
-
-
-def taught(pool, answered, more, seed):
-    """The detector and the answered flows, after `more` answers beyond the earlier ones."""
-    carried = answered["uid"].replace_strict(pool["uid"], pool["weight"], default=1.0)
-    pool = pl.concat(
-        [
-            answered.with_columns(weight=carried),
-            pool.join(answered, "uid", "anti", maintain_order="left"),
-        ]
-    )
-    learner = Learner(pool, seed=seed, weights=pool["weight"], suspected=pool["suspected"])
-    learner.tell(np.arange(len(answered)), answered["family"])
-    list(review(learner, pool["family"], [len(answered) + more], batch=10))
-    return learner.detector, pool[learner.answers.rows]
-
-
-def flagged(detector, flows):
+def flagged(workspace, unseen):
     """The share of each family that is flagged as an attack; for `benign`, the false alarms."""
-    shares = flows.select("family", flagged=detector.predict(flows)).group_by("family").mean()
-    return dict(shares.rows())
+    flows = unseen.select("family", flagged=workspace.detector.predict(unseen))
+    return dict(flows.group_by("family").mean().rows())
 
 
-def month(seed, days, unseen, daily_answers):
-    pool = days[0]
-    detector, answered = taught(pool, pool.clear(), 140, seed)
-    before = flagged(detector, unseen)
-    for day, flows in enumerate(days[1:]):
-        pool = merged(pool, flows.with_columns(suspected=detector.suspects(flows)), day)
-        if daily_answers:
-            detector, answered = taught(pool, answered, daily_answers, seed)
-    after = flagged(taught(pool, answered, 0, seed)[0], unseen)
-    alarms = before.pop("benign"), after.pop("benign")
-    fall = max(0, *(before[family] - after[family] for family in before))
-    return fall, np.mean([*before.values()]), np.mean([*after.values()]), *alarms
+def change(before, after):
+    families = [family for family in before if family != "benign"]
+    fall = max(0, *(before[family] - after[family] for family in families))
+    recalls = (np.mean([shares[family] for family in families]) for shares in (before, after))
+    return fall, *recalls, before["benign"], after["benign"]
+
+
+def month(seed, folder):
+    logs = {day: folder / f"{day}.log" for day in (*range(DAYS + 1), *UNSEEN_DAYS)}
+    truth = {
+        uid: family
+        for day, log in logs.items()
+        for uid, family in write_office_log(log, seed=seed, day=day).rows()
+    }
+    unseen = read_flows([logs[day] for day in UNSEEN_DAYS])
+    unseen = unseen.with_columns(family=pl.col("uid").replace_strict(truth, default="benign"))
+    idle = Workspace.create(folder / "idle", seed=seed)
+    idle.add(logs[0])
+    teach(idle, truth, 140)
+    before = flagged(idle, unseen)
+    busy = Workspace.open(shutil.copytree(idle.path, folder / "busy"))
+    for day in range(1, DAYS + 1):
+        idle.add(logs[day])
+        busy.add(logs[day])
+        teach(busy, truth, 3)
+    yield "None", change(before, flagged(idle, unseen))
+    teach(idle, truth, 1)  # the detector takes in the added days at the next answer
+    yield "One, on the last day", change(before, flagged(idle, unseen))
+    yield "Three a day", change(before, flagged(busy, unseen))
 
 
 def main():
-    results = {0: [], 3: []}
+    results = {}
     for seed in SEEDS:
-        days = [office_day(seed, day) for day in range(DAYS + 1)]
-        unseen = pl.concat(office_day(seed, day) for day in UNSEEN_DAYS)
-        for daily_answers, runs in results.items():
-            runs.append(month(seed, days, unseen, daily_answers))
+        with tempfile.TemporaryDirectory() as folder:
+            for answers, figures in month(seed, Path(folder)):
+                results.setdefault(answers, []).append(figures)
     print_table(
-        ["Answers a day", "Largest fall", "Recall before", "After", "False alarms before", "After"],
+        ["New answers", "Largest fall", "Recall before", "After", "False alarms before", "After"],
         (
-            [daily, f"{np.max(runs, 0)[0]:.3f}", f"{a:.3f}", f"{b:.3f}", f"{c:.3%}", f"{d:.3%}"]
-            for daily, runs in results.items()
+            [name, f"{np.max(runs, 0)[0]:.3f}", f"{a:.3f}", f"{b:.3f}", f"{c:.3%}", f"{d:.3%}"]
+            for name, runs in results.items()
             for _, a, b, c, d in [np.mean(runs, 0)]
         ),
     )

@@ -1,5 +1,6 @@
 """Small hand-made flows, and a way to run the command line as a user would."""
 
+import re
 import subprocess
 import sys
 from datetime import timedelta
@@ -81,6 +82,11 @@ def stored_flows(workspace):
     """Those that were added, with their context, in time order."""
     store = FlowStore(workspace.database)
     return store.scan(store.added).collect().sort("ts", "uid")
+
+
+def undated(alerts):
+    """EVE alerts without their time of detection, which no two runs share."""
+    return re.sub(r'"detected": \[".*?"\], ', "", alerts)
 
 
 def siftwatch(*arguments, status=0, **options):

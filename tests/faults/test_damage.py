@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 from faults.steps import run
-from traffic import siftwatch
+from traffic import siftwatch, undated
 
 from siftwatch import SiftwatchError, Workspace
 from siftwatch.workspace.audit import Audit
@@ -128,13 +128,13 @@ def test_damaged_flows_from_a_watch_are_noticed(small, inputs):
 
 @pytest.mark.parametrize("harm", HARMS)
 def test_a_damaged_model_names_the_way_out(harm, small, inputs):
-    expected = run("detect", inputs.later, "-w", small.path)
+    expected = undated(run("detect", inputs.later, "-w", small.path))
     small.models.pin(version := small.model()[0])
     HARMS[harm](small.models.path(version))
     with pytest.raises(SiftwatchError, match="siftwatch model unpin"):
         run("detect", inputs.later, "-w", small.path)
     run("model", "unpin", "-w", small.path)
-    assert run("detect", inputs.later, "-w", small.path) == expected != ""
+    assert undated(run("detect", inputs.later, "-w", small.path)) == expected != ""
 
 
 def test_an_audit_whose_model_is_lost_can_be_begun_again(small):
@@ -149,12 +149,12 @@ def test_an_audit_whose_model_is_lost_can_be_begun_again(small):
 
 def test_a_checkpoint_with_an_unknown_compression_names_the_way_out(small, inputs):
     command = ["watch", inputs.live, "--once", "-w", small.path]
-    expected = run(*command)
+    expected = undated(run(*command))
     (checkpoint,) = small.path.glob("watches/*.checkpoint")
     rewrite(checkpoint, lambda content: flip(content, content.rindex(b"PK\1\2") + 10))
     with pytest.raises(SiftwatchError, match="--from-start"):
         run(*command)
-    assert run(*command, "--from-start") == expected
+    assert undated(run(*command, "--from-start")) == expected
 
 
 @pytest.mark.parametrize("command", ["add {}", "status", "labels export -", "answer q1 skip"])

@@ -6,7 +6,7 @@ import time
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from traffic import siftwatch
+from traffic import siftwatch, undated
 
 from siftwatch import SiftwatchError
 from siftwatch.flows import Reader, ReadOptions
@@ -47,7 +47,7 @@ def cluster(tmp_path_factory):
 def test_the_command_gives_the_same_alerts(cluster, taught, office):
     command = ["detect", office.monday, office.tuesday, "-w", taught.path]
     local, shared_out = siftwatch(*command), siftwatch(*command, "--scheduler", cluster[0])
-    assert shared_out.stdout == local.stdout != ""
+    assert undated(shared_out.stdout) == undated(local.stdout) != ""
     assert shared_out.stderr.splitlines()[-1] == local.stderr.splitlines()[-1]
 
 

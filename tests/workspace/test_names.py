@@ -154,6 +154,7 @@ def test_a_rule_on_a_domain_hides_it_at_any_address_and_nothing_else(named, tmp_
         "hxxps://WIKI.example[.]org\r\n",
         "198.18.0.0/24 ; a netblock\n",
         "#fields\tindicator\tindicator_type\tmeta.source\n198.18.0.1\tIntel::ADDR\tus\n",
+        '"#fields";"indicator";"indicator_type"\n"example.org";"Intel::DOMAIN"\n',
     ],
 )
 def test_an_intel_hit_is_an_alert_even_on_what_was_answered_benign(named, tmp_path, listing):

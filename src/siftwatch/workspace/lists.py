@@ -91,12 +91,13 @@ def _entries(lines: list[str]) -> Iterator[tuple[int, str, str]]:
     """The number, the indicator as written and the note of each line that is no comment."""
     fields: list[str] = []
     for number, line in enumerate(lines, 1):
-        if line.startswith("#fields"):
-            fields = line.split()[1:]
+        if header := re.match(r'"?#fields"?([,;]?)', line):  # a spreadsheet may have saved it
+            fields, between = re.findall(r"[\w.]+", line)[1:], header[1] or "\t"
         elif not line.strip(" \t,;") or line.lstrip().startswith(("#", ";", "!", "//")):
             continue
         elif fields:  # Zeek's format
-            row = {k: v for k, v in zip(fields, line.split("\t"), strict=False) if v != "-"}
+            cells = (cell.strip('"') for cell in line.split(between))
+            row = {name: cell for name, cell in zip(fields, cells, strict=False) if cell != "-"}
             kind = row.get("indicator_type", "").strip().casefold().removeprefix("intel::")
             note = ": ".join(filter(None, (row.get("meta.source"), row.get("meta.desc"))))
             # A file's name or hash, or a mail address, is nothing that a flow shows.

@@ -172,6 +172,22 @@ def test_a_rotation_that_moves_just_as_it_is_opened(moment, name, sensor, watche
     assert sorted(watcher.drain()) == sensor.written and not watcher.gaps
 
 
+def test_a_log_that_grows_while_it_is_read_is_not_taken_for_its_successor(sensor, monkeypatch):
+    watcher, real = Watcher(sensor.path), os.pread
+
+    def reading(handle, size, offset):
+        if size > 1 << 20 and not sensor.count:
+            sensor.write(600)
+        return real(handle, size, offset)
+
+    monkeypatch.setattr(os, "pread", reading)
+    watcher.read()
+    for name in ("conn.log.2", "conn.log.1"):
+        sensor.rotate(name)
+        sensor.write(5)
+    assert watcher.drain() == sensor.written
+
+
 def test_a_renamed_log_is_read_until_the_sensor_reopens(sensor):
     log, watcher = sensor.path, Watcher(sensor.path)
     watcher.drain()

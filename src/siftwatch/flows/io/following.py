@@ -209,8 +209,10 @@ class Follower:
         first = place.lane is None
         taken = {each.lane for each in self._places}
         place.lane = place.lane or next(lane for lane in map(str, count()) if lane not in taken)
+        # The file may have grown since its head was taken, so the head is extended from the data.
+        head = max(place.head, file.head[: place.offset - file.start], key=len)
         place.offset += len(data)
-        place.head = file.head[: place.offset - file.start]
+        place.head = (head + data[:_MARK].decode("latin-1"))[:_MARK]
         place.tail = (place.tail + data[-_MARK:].decode("latin-1"))[-_MARK:]
         return Piece(data, place.lane, first)
 

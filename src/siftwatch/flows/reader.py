@@ -165,11 +165,11 @@ class Plan:
 def _gathered(
     frames: Iterable[tuple[InputFile, pl.DataFrame]],
 ) -> Iterator[list[tuple[InputFile, pl.DataFrame]]]:
-    """Groups of at least `BATCH_ROWS`, as a join costs much the same for few rows as for many."""
+    """Large groups, as each one has to look at the keys of a day of side logs."""
     group, rows = [], 0
     for file, frame in frames:
         group.append((file, frame))
-        if (rows := rows + len(frame)) >= BATCH_ROWS:
+        if (rows := rows + len(frame)) >= 2 * BATCH_ROWS:
             yield group
             group, rows = [], 0
     if rows:

@@ -6,7 +6,7 @@ gives the same result. In the usual order a batch concerns few blocks, and only 
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 import polars as pl
@@ -45,6 +45,8 @@ class _Blocks:
         self._full: list[Block] = []
         self._pending: list[pl.DataFrame] = []
         self._partial: list[Block] = []
+        # One batch after another concerns the same block or two.
+        self._loaded = lru_cache(maxsize=2)(lambda load: load())
 
     def __bool__(self) -> bool:
         return bool(self._full) or any(map(len, self._pending))
@@ -66,7 +68,9 @@ class _Blocks:
         rows = pl.concat(self._pending, how="diagonal_relaxed", rechunk=True)
         times = rows["ts"].to_physical().to_numpy()
         keys, rows = self._arranged(rows)
-        return Block(int(times.min()), int(times.max()), put(keys), put(rows))
+        return Block(
+            int(times.min()), int(times.max()), put(keys), partial(self._loaded, put(rows))
+        )
 
     def _arranged(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         raise NotImplementedError
@@ -182,17 +186,16 @@ def _last_until(block: pl.DataFrame, keys: Keys, until: Times) -> tuple[NDArray[
     """In a block sorted by key and time, the place and time of each key's last row, or -1."""
     known, times = block["key"].to_numpy(), block["ts"].to_numpy()
     start, high = np.searchsorted(known, keys), np.searchsorted(known, keys, side="right")
-    low, open_ = start.copy(), np.flatnonzero(start < high)
-    while len(open_):  # Bisection of all the ranges at once.
-        middle = (low[open_] + high[open_]) // 2
-        early = times[middle] <= until[open_]
-        low[open_[early]], high[open_[~early]] = middle[early] + 1, middle[~early]
-        open_ = open_[low[open_] < high[open_]]
-    return np.where(low > start, low - 1, -1), times[low - 1]
+    # Bisection of all the ranges at once: a step is taken wherever it lands on an early row.
+    place, step = start - 1, 1 << int((high - start).max()).bit_length()
+    while step := step // 2:
+        ahead = place + step
+        place += step * ((ahead < high) & (times.take(ahead, mode="clip") <= until))
+    return np.where(place >= start, place, -1), times[place]
 
 
 def positions(numbers: NDArray[np.intp], length: int) -> pl.Series:
     """Where each number below `length` stands among these, or null, for use with `gather`."""
     places = np.full(length, -1, np.int32)
     places[numbers] = np.arange(len(numbers))
-    return pl.Series(places).set(pl.Series(places < 0), None).cast(pl.UInt32)
+    return pl.Series(places).cast(pl.UInt32, strict=False)

@@ -84,6 +84,9 @@ class Alert:
     def explanation(self) -> list[str]:
         """The `reasons`, with the history of its destination where a workspace knows that."""
         history = Background.of(self.background).history if self.background else []
+        if history and (len(self.sources) > 1 or len(self.ports) > 1 or len(self.targets) > 1):
+            ends = (self.lead["src_ip"], self.lead.get("dst_name") or self.lead["dst_ip"])
+            history.insert(0, f"What follows is about its strongest flow, {' → '.join(ends)}")
         return [*self.reasons[:1], *history, *self.reasons[1:]]
 
     @property

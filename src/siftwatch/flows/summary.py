@@ -1,5 +1,6 @@
 """What a read found, and everything that it left behind."""
 
+import re
 from dataclasses import dataclass, field, fields
 from datetime import datetime
 from typing import Any
@@ -10,6 +11,7 @@ from siftwatch.errors import SiftwatchError
 from siftwatch.flows.schema import LINE, is_flows
 from siftwatch.wording import counted
 
+_OTHER_LOG = re.compile(r"it is Zeek's (\S{1,40}) (log|report), not a conn log")
 _MOST_FILES_LISTED = 10
 _MORE_LOGS = {
     "Zeek": "Give Zeek's dns, ssl, http, ssh and dhcp logs too, and flows will show names, "
@@ -153,12 +155,20 @@ class ReadSummary:
         )
 
     def _skipped_file_lines(self) -> list[str]:
+        # Every Zeek folder has logs that say nothing of flows, so they share one line.
+        kinds = {name: _OTHER_LOG.match(reason) for name, reason in self.skipped_files.items()}
+        others = [kind[1] for kind in kinds.values() if kind]
+        odd = {name: reason for name, reason in self.skipped_files.items() if not kinds[name]}
         # One file for each reason comes first, or a day of one log would hide all the others.
-        firsts = {reason: name for name, reason in reversed(self.skipped_files.items())}
-        files = sorted(self.skipped_files.items(), key=lambda file: firsts[file[1]] != file[0])
+        firsts = {reason: name for name, reason in reversed(odd.items())}
+        files = sorted(odd.items(), key=lambda file: firsts[file[1]] != file[0])
         lines = [f"Skipped {name}: {reason}" for name, reason in files[:_MOST_FILES_LISTED]]
-        more = len(files) - len(lines)
-        return lines + [f"Skipped {counted(more, 'more file')}."] * bool(more)
+        if more := len(files) - len(lines):
+            lines.append(f"Skipped {counted(more, 'more file')}.")
+        if others:
+            named = ", ".join(sorted(set(others))[:50])
+            lines.append(f"Skipped {counted(len(others), 'file')} of Zeek's other logs: {named}.")
+        return lines
 
     def _span(self, earliest: Any, latest: Any) -> None:
         self.earliest = min(self.earliest or earliest, earliest)

@@ -89,10 +89,7 @@ def test_exported_families_come_back_whatever_they_say(save, tmp_path):
     families = ["FP", "unsure", "-1", "not a scan"]
     workspace = Workspace.create(tmp_path / "workspace")
     workspace.add(save("uid,size\n" + "".join(f"C{n},{n}\n" for n in range(20))))
-    rows = "".join(
-        f"C{n},{name},ann,2026-03-02T10:00:00Z,question,\n"
-        for n, name in enumerate(["benign", *families])
-    )
+    rows = "".join(f"C{n},{name},ann,,question,\n" for n, name in enumerate(["benign", *families]))
     workspace.import_labels(save("uid,label,who,when,kind,note\n" + rows))
     assert sorted(workspace.detector.family_names) == sorted(families)
 

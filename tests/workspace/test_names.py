@@ -295,3 +295,16 @@ def test_flows_without_names_have_a_history_by_address(tmp_path):
     background = workspace.ask(1)[0].background
     assert (background.destination, background.target.name) == ("192.0.2.1", None)
     assert (background.conversation.flows, background.conversation.interval) == (100, 60)
+
+
+def test_an_open_connection_counts_once_in_a_live_alert(named, tmp_path):
+    (tmp_path / "bad.txt").write_text("198.18.8.8\n")
+    named.configure(intel=tmp_path / "bad.txt")
+    live = write(tmp_path / "live", conn=[conn("web", 86_400, resp_ip_bytes=70_000)], open_conn=[])
+    command = ("watch", live, "--once", "-w", named.path, "--format", "ecs")
+    for log, sent in (("open_conn", 1000), ("open_conn", 2000), ("conn", 3000)):
+        session = conn("ssh", 86_401, dst="198.18.8.8", duration=sent, orig_ip_bytes=sent)
+        with (live / f"{log}.log").open("a") as file:
+            file.write(as_json(log, [session]))
+        last = json.loads(siftwatch(*command).stdout.splitlines()[-1])["siftwatch"]
+        assert (last["flows"], last["bytes"], len(last["samples"])) == (1, sent + 900, 1)

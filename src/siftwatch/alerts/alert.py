@@ -42,6 +42,7 @@ class Alert:
     domain: str | None = None  # the longest that holds all those names; empty if there is none
     lead: Flow = field(default_factory=dict)  # the strongest flow, and its context
     samples: list[Flow] = field(default_factory=list)  # the first few flows
+    unfinished: dict[str, list[int]] = field(default_factory=dict)  # packets and bytes, by uid
     reasons: list[str] = field(default_factory=list)
     ongoing: bool = True
     rule: int | None = None  # that hides it

@@ -112,10 +112,13 @@ class Incidents:
             alert = self._alerts.get(total["_number"]) or _new_alert(total, firsts[0])
             if not alert.flows or total["strength"] >= alert.strength:
                 alert.score, alert.strength, alert.lead = total["score"], total["strength"], lead
-            alert.samples = (alert.samples + firsts)[:SAMPLES]
+            distinct = {(flow["uid"], flow.get("ts")): flow for flow in alert.samples + firsts}
+            alert.samples = list(distinct.values())[:SAMPLES]
             _add_total(alert, total)
-            alert.explain(baseline)
             self._alerts[total["_number"]] = grown[total["_number"]] = alert
+        _count_once(members, grown)
+        for alert in grown.values():
+            alert.explain(baseline)
         return grown
 
     def _close(self, ended: NDArray[np.bool_]) -> list[Alert]:
@@ -179,6 +182,26 @@ def _add_total(alert: Alert, total: dict[str, Any]) -> None:
     for name in LISTS:
         if len(known := getattr(alert, name)) < MOST_LISTED:
             setattr(alert, name, list(dict.fromkeys(known + total[name]))[:MOST_LISTED])
+
+
+def _count_once(members: pl.DataFrame, alerts: dict[int, Alert]) -> None:
+    """A live sensor logs an open flow again and again. Each record replaces the one before."""
+    is_open = members.get_column("unfinished", default=pl.repeat(False, members.height, eager=True))
+    known = [uid for alert in alerts.values() for uid in alert.unfinished]
+    if not (known or is_open.any()):
+        return
+    known += members.filter(is_open)["uid"].to_list()
+    volumes = (
+        pl.sum_horizontal(f"^(src|dst)_{unit}$").alias(unit) for unit in ("packets", "bytes")
+    )
+    records = members.select("_number", "uid", *volumes, still_open=is_open)
+    for number, uid, *volume, still_open in records.filter(pl.col("uid").is_in(known)).rows():
+        alert = alerts[number]
+        if earlier := alert.unfinished.pop(uid, None):
+            alert.flows -= 1
+            alert.packets, alert.bytes = alert.packets - earlier[0], alert.bytes - earlier[1]
+        if still_open and len(alert.unfinished) < MOST_LISTED:
+            alert.unfinished[uid] = volume
 
 
 def _new_alert(total: dict[str, Any], first: Flow) -> Alert:

@@ -192,11 +192,12 @@ class Watch:
         for gap in self._log.gaps[self._gaps_told :]:
             log.warning("Warning: %s", gap)
         self._warnings, self._gaps_told = warnings, len(self._log.gaps)
-        if time.monotonic() >= self._skips_due and self.summary.rows_skipped > self._skips_told:
+        skips = self.summary.rows_skipped + len(self.summary.broken)
+        if time.monotonic() >= self._skips_due and skips > self._skips_told:
             for line in self.summary.skipped_lines():
                 log.warning("%s", line)
             self._skips_due = time.monotonic() + _SKIPS_EVERY
-            self._skips_told = self.summary.rows_skipped
+            self._skips_told = skips
         if self._recording:
             self._recording.tend(self.tally.flows, [*warnings.values()], self._log.gaps, running)
 

@@ -5,6 +5,7 @@ import logging
 import tempfile
 from contextlib import closing
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -101,10 +102,10 @@ def _find(database: Database, labels: pl.DataFrame) -> tuple[pl.DataFrame, list[
 
 
 def _origins(labels: pl.DataFrame, path: object) -> list[str]:
-    rows, origins = labels.select(_SIGNATURE).rows(), {}
+    rows, origins, now = labels.select(_SIGNATURE).rows(), {}, iso(datetime.now(UTC))
     for who, when, kind, note in set(rows):
         try:
-            signed = who or "", iso(read_time(when or "")), kind or "import", note
+            signed = who or "", iso(read_time(when)) if when else now, kind or "import", note
         except SiftwatchError as error:
             raise SiftwatchError(f"{path}: in the column when, {error}") from None
         if max(len(text or "") for text in signed) > LONGEST_NOTE:

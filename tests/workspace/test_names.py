@@ -308,3 +308,110 @@ def test_an_open_connection_counts_once_in_a_live_alert(named, tmp_path):
             file.write(as_json(log, [session]))
         last = json.loads(siftwatch(*command).stdout.splitlines()[-1])["siftwatch"]
         assert (last["flows"], last["bytes"], len(last["samples"])) == (1, sent + 900, 1)
+
+
+def upload(hours, size):
+    volume = {"orig_ip_bytes": size, "orig_pkts": size // 1000}
+    return conn("long", 86_900, "10.0.0.4", "198.18.5.5", 3600.0 * hours, **volume)
+
+
+def open_on(workspace, uid):
+    Inbox(workspace).refresh()
+    return [alert for alert in Inbox(workspace).alerts() if alert.lead["uid"] == uid]
+
+
+@pytest.mark.parametrize("commands", ["add add", "watch watch", "watch add"])
+def test_a_verdict_on_an_open_connection_ends_when_it_grows(named, tmp_path, commands):
+    def take(command):
+        if command == "add":
+            named.add(tuesday)
+        else:
+            siftwatch("watch", tuesday, "--once", "-w", named.path)
+
+    tuesday = office(tmp_path / "tuesday", 1, open_conn=[upload(1, 5 * 10**6)])
+    first, second = commands.split()
+    take(first)
+    (snapshot,) = open_on(named, "long")
+    Inbox(named).triage(snapshot.id, "benign")
+    assert not open_on(named, "long")
+    with (tuesday / "conn.log").open("a") as file:
+        file.write(as_json("conn", [upload(25, 10**11)]))
+    take(second)
+    (final,) = open_on(named, "long")
+    assert (final.flows, final.bytes) == (1, 10**11 + 900)
+
+
+def test_what_an_ordinary_snapshot_grows_into_does_not_become_normal(named, tmp_path):
+    ordinary = conn("long", 86_900, "10.0.0.4", resp_ip_bytes=70_000)
+    named.add(office(tmp_path / "tuesday", 1, open_conn=[ordinary]))
+    named.add(write(tmp_path / "wednesday", conn=[upload(25, 10**11)]))
+    answer_matches(named, Filter(where="uid=w1-5"), "benign")
+    assert open_on(named, "long")
+
+
+def test_an_intel_hit_outlasts_an_earlier_verdict_but_not_one_on_the_hit(named, tmp_path):
+    answer_matches(named, Filter(name="odd.co.uk"), "benign", replace=True)
+    Inbox(named).refresh()
+    assert not Inbox(named).alerts()
+    (tmp_path / "bad.txt").write_text("odd.co.uk\n")
+    named.configure(intel=tmp_path / "bad.txt")
+    Inbox(named).refresh()
+    (hit,) = Inbox(named).alerts()
+    assert hit.flows == 40
+    Inbox(named).triage(hit.id, "benign")
+    Inbox(named).refresh()
+    assert not Inbox(named).alerts()
+
+
+def test_a_listed_address_is_hit_behind_a_proxy(named, tmp_path):
+    (tmp_path / "bad.txt").write_text("198.18.66.0/24\n")
+    named.configure(intel=tmp_path / "bad.txt")
+    request = record("p", 86_500, method="CONNECT", host="198.18.66.6:443", uri="198.18.66.6:443")
+    logs = write(tmp_path / "logs", conn=[conn("p", 86_500, dst="10.0.0.80")], http=[request])
+    assert "Known bad: 198.18.66.6 (bad.txt)" in reasons(alerts(named, logs))
+
+
+def test_a_checkpoint_holds_no_secret_and_a_half_written_line_is_not_lost(named, tmp_path):
+    requests = [
+        record(uid, 87_000, method="GET", host="odd.co.uk", uri="/?k=hunter2", password="hunter2")
+        for uid in ("early", "late")
+    ]
+    live = write(tmp_path / "live", conn=[conn("web", 86_400, resp_ip_bytes=70_000)])
+    text = as_json("http", requests)
+    (live / "http.log").write_text(text[:-3])
+    siftwatch("watch", live, "--once", "-w", named.path)
+    (checkpoint,) = named.path.glob("watches/*.checkpoint")
+    assert b"hunter2" not in checkpoint.read_bytes()
+    (live / "http.log").write_text(text)
+    with (live / "conn.log").open("a") as file:
+        file.write(as_json("conn", [conn("late", 87_000, "10.0.0.7", "198.18.9.9", 0.1)]))
+    printed = siftwatch("watch", live, "--once", "-w", named.path).stdout
+    assert json.loads(printed.splitlines()[-1])["http"]["hostname"] == "odd.co.uk"
+
+
+def test_a_watched_alert_follows_a_rename(named, tmp_path):
+    siftwatch("watch", office(tmp_path / "tuesday", 1), "--once", "-w", named.path)
+    named.log.rename("beaconing", "c2")
+    (alert,) = (each for each in Inbox(named).alerts() if each.watched)
+    Inbox(named).triage(alert.id, "confirm")
+    assert alert.family == "c2" and set(named.status().families) == {"c2"}
+
+
+def test_a_name_is_not_new_if_its_address_was_there_before_names_were(tmp_path):
+    workspace = Workspace.create(tmp_path / "workspace")
+    workspace.add(office(tmp_path / "monday") / "conn.log")
+    teach(workspace, BEACON, 30)
+    (eve,) = alerts(workspace, office(tmp_path / "tuesday", 1))
+    assert eve["alert"]["metadata"]["destination_first_seen"][0].startswith("2023-11-14T22:23:20")
+
+
+def test_the_better_name_stays_whichever_is_added_first(tmp_path):
+    flows = [conn("c")]
+    by_tls = write(tmp_path / "tls", conn=flows, ssl=[record("c", server_name="own.example")])
+    by_dns = write(tmp_path / "dns", conn=flows, dns=[answer(5, "10.0.0.9", "a.cdn", "198.18.0.1")])
+    for number, folders in enumerate([(by_tls, by_dns), (by_dns, by_tls)]):
+        workspace = Workspace.create(tmp_path / str(number))
+        for folder in folders:
+            workspace.add(folder)
+        names = stored_flows(workspace).select("dst_name", "dst_name_from")
+        assert names.rows() == [("own.example", "tls")]

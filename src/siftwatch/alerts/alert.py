@@ -17,6 +17,8 @@ SAMPLES = 5
 LISTS = {"sources": "src_ip", "targets": "dst_ip", "ports": "dst_port"}
 SEVERITIES = {1: "high", 2: "medium", 3: "low"}
 
+OUTGROWN = 2  # times what the analyst saw: a verdict on so much more is not theirs
+
 Flow = dict[str, Any]
 
 
@@ -106,6 +108,11 @@ class Alert:
     def has_outgrown(self, factor: int, flows: int, severity: int) -> bool:
         """Whether it is graver than it was, or has so many times the flows that it had."""
         return self.severity < severity or self.flows >= factor * flows
+
+    @property
+    def settles_hits(self) -> bool:
+        """Whether a verdict on it was given in the knowledge of an intel hit."""
+        return bool(self.lead.get("intel"))
 
     def spans(self, flow: Flow) -> bool:
         """Whether the flow falls within its time, hosts and ports."""

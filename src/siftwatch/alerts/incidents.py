@@ -16,7 +16,9 @@ from siftwatch.features.baseline import Baseline
 from siftwatch.features.names import common_domain, sites
 from siftwatch.flows import FLOW_SCHEMA, is_flows
 from siftwatch.flows.schema import EVIDENCE, ISO_TIME
-from siftwatch.labels import UNFAMILIAR
+from siftwatch.labels import INTEL, UNFAMILIAR
+
+_ROUTE = ("src_ip", "dst_ip", "dst_port", "dst_name")  # what an alert's background is about
 
 
 class Grouped(NamedTuple):
@@ -100,7 +102,7 @@ class Incidents:
         totals = _total_by_incident(members)
         flows = members.drop(pl.selectors.starts_with("_"))
         brief = (
-            [*FLOW_SCHEMA, *(n for n in EVIDENCE if n in flows.columns)]
+            [*FLOW_SCHEMA, *(n for n in (*EVIDENCE, "unfinished", "intel") if n in flows.columns)]
             if is_flows(flows)
             else ["uid"]
         )
@@ -111,6 +113,8 @@ class Incidents:
             firsts = list(islice(samples, len(total["samples"])))
             alert = self._alerts.get(total["_number"]) or _new_alert(total, firsts[0])
             if not alert.flows or total["strength"] >= alert.strength:
+                if any(lead.get(name) != alert.lead.get(name) for name in _ROUTE):
+                    alert.background = None
                 alert.score, alert.strength, alert.lead = total["score"], total["strength"], lead
             distinct = {(flow["uid"], flow.get("ts")): flow for flow in alert.samples + firsts}
             alert.samples = list(distinct.values())[:SAMPLES]
@@ -206,6 +210,11 @@ def _count_once(members: pl.DataFrame, alerts: dict[int, Alert]) -> None:
 
 def _new_alert(total: dict[str, Any], first: Flow) -> Alert:
     content = repr((total["family"], first["uid"], first.get("ts")))
+    # A verdict does not cover what a flow grows into, or a later hit, so those need other ids.
+    if first.get("unfinished"):
+        content += str(((first["src_bytes"] or 0) + (first["dst_bytes"] or 0)).bit_length())
+    if first.get("intel") and total["family"] != INTEL:
+        content += INTEL
     alert_id = hashlib.sha256(content.encode()).hexdigest()[:16]
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
     return Alert(alert_id, total["family"], rule=total["rule"] or None, detected=now)

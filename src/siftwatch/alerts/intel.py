@@ -62,13 +62,17 @@ class Intel:
 
 
 def _networks(flows: pl.DataFrame, prefix: int, home: Sequence[str]) -> pl.DataFrame:
-    """Both ends of each flow, cut to a prefix length."""
+    """Both ends of each flow, and any address asked of a proxy, cut to a prefix length."""
     high, low = (np.uint64(half) for half in divmod(2**128 - 2 ** (128 - prefix), 2**64))
     ends = []
-    for end in ("dst", "src"):
-        addresses = Addresses.of(flows, end)
+    name = text_of(flows.schema, "dst_name")
+    asked = text_of(flows.schema, "dst_name_from") == "proxy", name.str.contains(r"^[\d.]+$|:")
+    flows = flows.with_row_index("place")
+    behind_proxy = flows.filter(*asked).select("place", dst_ip=name)
+    for some, end in ((flows, "dst"), (flows, "src"), (behind_proxy, "dst")):
+        addresses = Addresses.of(some, end)
         keys = Addresses(addresses.high & high, addresses.low & low).keys() * _ODD
-        seen = flows.select(place=pl.row_index(), key=keys, what=f"{end}_ip")
+        seen = some.select("place", key=keys, what=f"{end}_ip")
         # Many lists hold all private and reserved ranges, as sources that no border should admit.
         ours = [*home, *MULTICAST, *UNASSIGNED] if prefix < 128 else []
         ends.append(seen.filter(~addresses.within(ours)))

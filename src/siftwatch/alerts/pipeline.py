@@ -22,7 +22,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from siftwatch.alerts.alert import Alert
+from siftwatch.alerts.alert import OUTGROWN, Alert
 from siftwatch.alerts.incidents import Incidents
 from siftwatch.alerts.intel import Intel
 from siftwatch.alerts.rules import Rule
@@ -38,6 +38,7 @@ from siftwatch.labels import INTEL, UNFAMILIAR
 from siftwatch.learner.detector import Detector
 from siftwatch.overlap import overlapped
 
+VOLUME = pl.sum_horizontal("src_bytes", "dst_bytes")
 _MOST_THREADS = 4  # sorting and context have threads of their own, and feed about this many
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _MEMBERS = pl.Schema(
@@ -83,7 +84,8 @@ def in_context(
 ) -> Iterator[pl.DataFrame]:
     """One sensor's flows, given in any order, in order of start and with their context."""
     with ThreadPoolExecutor(1) as thread:
-        yield from overlapped((context or Context()).annotate, in_time_order(batches), thread, 1)
+        flows = map(_latest_records, in_time_order(batches))
+        yield from overlapped((context or Context()).annotate, flows, thread, 1)
 
 
 def scored(
@@ -146,14 +148,41 @@ def unseen(batch: Scored, seen: Sequence[Alert]) -> Scored:
     """The batch without the suspects that these alerts held when an analyst gave a verdict.
 
     For alerts whose flows are not stored: a flow counts if it is within their time, hosts and
-    ports. Whatever goes beyond that is left to open a new alert.
+    ports. Whatever goes beyond that is left to open a new alert, and so are a connection that was
+    open and has grown much, and an intel hit that the analyst did not know of.
     """
     suspects = batch.suspects
     for alert in seen if suspects.height and is_flows(suspects) else ():
         first, last = map(datetime.fromisoformat, alert.starts)
         listed = (pl.col(column).is_in(values) for column, values in alert.extent.items())
-        suspects = suspects.remove(pl.col("ts").is_between(first, last), *listed)
+        covered = [pl.col("ts").is_between(first, last), *listed]
+        if alert.unfinished:
+            sizes = {uid: size for uid, (_, size) in alert.unfinished.items()}
+            grown = has_grown(pl.col("uid").replace_strict(sizes, default=None), VOLUME)
+            covered.append(~grown.fill_null(False))
+        if not alert.settles_hits:
+            covered.append(pl.lit(~has_hit(suspects)))
+        suspects = suspects.remove(*covered)
     return batch._replace(suspects=suspects)
+
+
+def _latest_records(flows: pl.DataFrame) -> pl.DataFrame:
+    """Without the snapshots of open connections that a later record of the batch replaces."""
+    if not (is_flows(flows) and "unfinished" in flows.columns and flows["unfinished"].any()):
+        return flows
+    is_open = pl.col("unfinished").fill_null(False)
+    latest = pl.int_range(pl.len()).sort_by(~is_open, "duration", maintain_order=True).last()
+    return flows.filter(~is_open | (pl.int_range(pl.len()) == latest).over("ts", "uid"))
+
+
+def has_grown(seen: pl.Expr, now: pl.Expr) -> pl.Expr:
+    """Whether a connection has far more bytes than it had when it was seen."""
+    return now > OUTGROWN * seen
+
+
+def has_hit(suspects: pl.DataFrame) -> pl.Series:
+    nothing = pl.repeat(None, suspects.height, eager=True)
+    return suspects.get_column("intel", default=nothing).is_not_null()
 
 
 def _score(detector: Detector, intel: Intel | None, name: object, flows: pl.DataFrame) -> Scored:

@@ -79,7 +79,7 @@ def add(
         say(f"Dropped {counted(added.corrected, 'flow')} of the same files' earlier reading.")
     _say_set_aside(added.set_aside)
     if added.suspects:
-        say(f"The detector suspects {added.suspects:,}. None counts as normal until answered.")
+        say(f"{added.suspects:,} are suspect or still open. None counts as normal until answered.")
     _say_pruned(added.pruned)
     if added.overdue:
         say(
@@ -110,6 +110,9 @@ def sources(
         )
         say(f"Removed source {remove} and {counted(removed.flows, 'flow')}{shared}.")
         _say_set_aside(removed.set_aside)
+        if removed.alerts:
+            alerts = counted(removed.alerts, "open alert")
+            say(f"{alerts} went with it. `watch --from-start` would raise them again.")
     if as_json:
         show_json([asdict(source) for source in opened.sources()])
     elif not remove:

@@ -178,7 +178,10 @@ class _Log:
     @property
     def state(self) -> dict[str, Any]:
         feeds = {lane: feed.state for lane, feed in self.feeds.items()}
-        return {"files": self.input.state, "feeds": feeds}
+        # A half-written line is read again rather than saved, as it may hold a password.
+        files, again = self.input.state({lane: len(feed["held"]) for lane, feed in feeds.items()})
+        feeds |= {lane: feeds[lane] | {"held": ""} for lane in again}
+        return {"files": files, "feeds": feeds}
 
     def read(self, until: float = math.inf) -> tuple[Piece, pl.DataFrame, pl.DataFrame]:
         """A piece, the flow on the unended last line of the file before it, and its own flows."""

@@ -147,10 +147,7 @@ class Watch:
             if alert.ongoing
             and (alert.id not in self._told or alert.has_outgrown(GROWTH, *self._told[alert.id]))
         ]
-        if opened := [alert for alert in step.opened if not alert.rule]:
-            self._models.inform(opened)
-            if self._recording:
-                self._recording.store(opened, self._models.version)
+        self._inform([*news, *step.closed])
         self._told |= {alert.id: [alert.flows, alert.severity] for alert in news}
         self._ended.difference_update(alert.id for alert in step.grown)
         self._notify([*step.closed, *news])
@@ -159,6 +156,13 @@ class Watch:
             self._ended.discard(alert.id)
         self._silence.hear()
         self._drift.observe(batch)
+
+    def _inform(self, alerts: list[Alert]) -> None:
+        """Only when an alert is reported, since that takes a pass over the added logs."""
+        if lacking := [alert for alert in alerts if not (alert.rule or alert.background)]:
+            self._models.inform(lacking)
+            if self._recording:
+                self._recording.store(lacking, self._models.version)
 
     def _notify(self, alerts: list[Alert]) -> None:
         alerts = [alert for alert in alerts if not alert.rule and alert.id not in self._ended]
@@ -205,6 +209,7 @@ class Watch:
         """Report open incidents as ended, yet save them open: a restart carries them on."""
         still_open = self._pipeline.incidents.state
         closed = self._pipeline.finish().closed
+        self._inform(closed)
         self._notify(closed)
         self._ended = {alert.id for alert in closed}
         self._drift.conclude()

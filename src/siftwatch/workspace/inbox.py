@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from siftwatch.alerts.alert import OUTGROWN
 from siftwatch.errors import SiftwatchError
 from siftwatch.labels import BENIGN, INTEL, UNFAMILIAR
 from siftwatch.wording import counted
 from siftwatch.workspace.knowledge import Knowledge
-from siftwatch.workspace.rescore import Rescored, rescore
+from siftwatch.workspace.rescore import Rescored, Settled, rescore
 from siftwatch.workspace.store.alerts import STATES, AlertStore, InboxAlert
 from siftwatch.workspace.store.answers import Answer
 from siftwatch.workspace.store.flows import ROW, FlowStore, answers_for, stored_flows
@@ -21,7 +22,6 @@ from siftwatch.workspace.suppressions import Suppressions
 from siftwatch.workspace.workspace import Workspace
 
 MOST_ANSWERED = 100  # of one alert's flows, evenly spread: more would add no weight in training
-_OUTGROWN = 2  # times the flows on the screen: a verdict on so much more is not the analyst's
 _VERDICTS = {"confirm": "attack", "confirmed": "attack", "dismiss": BENIGN, "dismissed": BENIGN}
 
 
@@ -108,7 +108,7 @@ class Inbox:
         log, verdict = self._workspace.log, _VERDICTS.get(verdict, verdict)
         with self._db.writing():
             alert = self.get(alert_id)
-            if flows and alert.has_outgrown(_OUTGROWN, flows, alert.severity):
+            if flows and alert.has_outgrown(OUTGROWN, flows, alert.severity):
                 raise SiftwatchError(
                     f"This alert has grown from {counted(flows, 'flow')} to {alert.flows:,} since "
                     "it was shown, so nothing was recorded. Look at it again."
@@ -141,10 +141,14 @@ class Inbox:
         """The version in use, and its alerts on the flows that no analyst has dealt with."""
         version, detector = self._workspace.model()
         benign = [row for row, label, *_ in self._workspace.log.lessons() if label == BENIGN]
-        triaged = map(RowSet.unpack, self._store.triaged_members())
-        settled = RowSet.union([RowSet.of(benign), *triaged])
-        seen = [alert for alert in self._store.triaged() if alert.watched]
-        return version, rescore(self._db, detector, self._suppressions.active(), settled, seen)
+        triaged, members = self._store.triaged(), self._store.triaged_members()
+        rows = {alert_id: RowSet.unpack(packed) for alert_id, packed in members.items()}
+        settled = Settled(
+            RowSet.union([RowSet.of(benign), *rows.values()]),
+            RowSet.union(rows[a.id] for a in triaged if a.settles_hits and a.id in rows),
+            [alert for alert in triaged if alert.watched],
+        )
+        return version, rescore(self._db, detector, self._suppressions.active(), settled)
 
     def _answers(self, alert_id: str, label: str) -> list[Answer]:
         source, lines = self._store.live_flows(alert_id)

@@ -1,6 +1,7 @@
 """Adding a source and taking one out: each flow stored once, and all of a change or none of it."""
 
 import hashlib
+import logging
 import os
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,12 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from siftwatch.alerts.pipeline import VOLUME, has_grown
 from siftwatch.errors import SiftwatchError, naming
 from siftwatch.features.home import infer_home
 from siftwatch.flows import InputFile, Reader, feature_columns, is_flows
-from siftwatch.flows.schema import EVIDENCE
+from siftwatch.flows.schema import EVIDENCE, NAME_ORIGINS
 from siftwatch.flows.sorting import in_time_order
+from siftwatch.wording import counted
 from siftwatch.workspace.relocation import Correction, Relocation
+from siftwatch.workspace.store.alerts import AlertStore
 from siftwatch.workspace.store.answers import AnswerLog
 from siftwatch.workspace.store.database import Database
 from siftwatch.workspace.store.flows import ROW, FlowStore, identity_of, stacked
@@ -23,7 +27,10 @@ from siftwatch.workspace.store.sources import File, Sources
 from siftwatch.workspace.store.timeline import rewrite
 
 _FILE = "_file"
+_ORIGINS = pl.Enum(list(NAME_ORIGINS))  # the best first
 _HEAD, _ENDS = 4096, 1 << 16  # bytes by which a file is known again
+
+logger = logging.getLogger(__name__)
 
 
 class Change(NamedTuple):
@@ -56,9 +63,11 @@ def add(
         if not (intake.added or intake.completed or corrections or news):
             return Change(None, 0, 0, 0)
         relocation.stage(corrections, files)
+        outgrown = intake.outgrown + _outgrown_samples(store, _rows_of(files))
         with database.writing():
             log, baseline = AnswerLog(database), {s.id: s.action for s in sources.baseline()}
             emptied, answers = relocation.commit()
+            _reopen(database, outgrown, who)
             # A corrected source keeps its place, so that the detector goes on learning from it.
             places = [baseline[source] for source in emptied if source in baseline]
             if places:
@@ -117,6 +126,7 @@ class _Intake:
         self._table: _TableIndex | None = None
         self.columns = database.setting("columns")
         self.added = self.completed = 0
+        self.outgrown: list[int] = []  # rows that were stored while open, and have grown much
         self.span: tuple[int | None, int | None] = None, None
 
     def new_flows(self, reader: Reader, name: object) -> Iterator[pl.DataFrame]:
@@ -162,8 +172,16 @@ class _Intake:
         )
         is_open, was_open = (flows["unfinished"].fill_null(False) for flows in (new, old))
         fuller = was_open & (~is_open | (new["duration"] > old["duration"]))
+        self.outgrown += new[ROW].filter(fuller & _have_grown(old, new)).to_list()
         for name in columns:
             fuller |= old[name].is_null() & new[name].is_not_null() & ~is_open
+        if "dst_name_from" in columns:  # a server name outranks a DNS answer, whichever came first
+            now, before = (
+                flows["dst_name_from"].cast(_ORIGINS, strict=False) for flows in (new, old)
+            )
+            fuller |= (now < before).fill_null(False) & ~is_open
+            kept = pl.when(now > before).then(None).otherwise(pl.col("dst_name", "dst_name_from"))
+            new = new.with_columns(kept.name.keep())
         return new.with_columns(new[name].fill_null(old[name]) for name in columns).filter(fuller)
 
     def files(self) -> list[File]:
@@ -231,6 +249,34 @@ class _TableIndex:
         return rows["uid"].hash().to_numpy(), rows.select(
             "uid", *self._features
         ).hash_rows().to_numpy()
+
+
+def _have_grown(old: pl.DataFrame, new: pl.DataFrame) -> pl.Series:
+    sizes = old.select(seen=VOLUME).hstack(new.select(now=VOLUME))
+    return sizes.select(has_grown(pl.col("seen"), pl.col("now"))).to_series()
+
+
+def _outgrown_samples(store: FlowStore, added: RowSet) -> list[int]:
+    """Those of the added rows that a watch kept while they were open, and much smaller."""
+    sample = stacked(store.read(part) for part in store.parts if part.source)
+    if "unfinished" not in sample.columns or not (sample := sample.filter("unfinished")).height:
+        return []
+    rows = store.locate(sample.select("uid", "ts"), store.added)
+    sample = sample.with_columns(rows.alias(ROW)).drop_nulls(ROW).unique(ROW).sort(ROW)
+    if not (sample := sample.filter(added.holds(sample[ROW]))).height:
+        return []
+    return sample[ROW].filter(_have_grown(sample, store.fetch(sample[ROW]))).to_list()
+
+
+def _reopen(database: Database, rows: list[int], who: str | None) -> None:
+    """Take flows out of the verdicts on what they were."""
+    if grown := RowSet.of(rows):
+        AlertStore(database).update_members(lambda packed: (RowSet.unpack(packed) - grown).pack())
+    if ended := AnswerLog(database).outgrow(rows, who):
+        logger.warning(
+            "Withdrew %s on open connections that have more than doubled since.",
+            counted(ended, "benign answer"),
+        )
 
 
 def _corrections(sources: Sources, files: list[File], sensor: str) -> tuple[list[Correction], bool]:

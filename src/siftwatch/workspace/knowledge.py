@@ -25,10 +25,11 @@ from siftwatch.wording import outcome
 from siftwatch.workspace.lists import read_assets, read_intel
 from siftwatch.workspace.store.answers import AnswerLog
 from siftwatch.workspace.store.database import Damaged, Database
-from siftwatch.workspace.store.flows import FlowStore, from_blob, retrying, to_blob
+from siftwatch.workspace.store.flows import FlowStore, from_blob, retrying, stacked, to_blob
 from siftwatch.workspace.store.sources import Sources, iso_of
 
 _STEPS, _OUTCOMES = 48, 3
+_NAMELESS = " without a name"
 _REPLIES = {"ssh_outcome": "SSH login {}", "http_status": "HTTP status {}", "dns_rcodes": "DNS {}"}
 
 logger = logging.getLogger(__name__)
@@ -100,12 +101,17 @@ class Knowledge:
         named = [key for key, flow in zip(keys, flows, strict=True) if key != flow["dst_ip"]]
         addresses, sources = list(set(keys) - set(named)), [flow["src_ip"] for flow in flows]
         # A flow counts under its address and under its name. Names are narrowed down below.
+        # One that has no name, as in a log added alone, counts for any name of its address.
+        aliases = [[key, *_nameless(flow)] for flow, key in zip(flows, keys, strict=True)]
+        nameless = [alias for _, *others in aliases for alias in others]
+        unnamed = pl.when(site.is_null()).then(pl.col("dst_ip") + _NAMELESS)
         near = pl.concat(
             stored.select(*told, "dst_packets", ts, key=key, reply=reply).filter(wanted)
             for key, wanted in (
                 (pl.col("dst_ip"), pl.col("key").is_in(addresses)),
-                *([(site, pl.col("key").str.contains_any(named))] if named else []),
-            )
+                (site, pl.col("key").str.contains_any(named)),
+                (unnamed, pl.col("key").is_in(nameless)),
+            )[: 3 if named else 1]
         )
         home = [ipaddress.ip_network(network) for network in self._db.setting("home") or ()]
         outside = [a for a in set(sources) if not any(ipaddress.ip_address(a) in n for n in home)]
@@ -120,21 +126,27 @@ class Knowledge:
                 .agg(ts.min(), pl.len(), pl.n_unique("dst_port")),
             ]
         )
-        domains = {name: registered_domain(name) for name in set(users["key"]) - set(addresses)}
+        names = set(users["key"]).difference(addresses, nameless)
+        domains = {name: registered_domain(name) for name in names}
         users, own = (found.with_columns(pl.col("key").replace(domains)) for found in (users, own))
-        used = users.group_by("key").agg(pl.min("ts"), pl.n_unique("src_ip"))
-        known = {key: (iso_of(first), hosts) for key, first, hosts in used.rows()}
+        used = users.partition_by("key", as_dict=True)
         visits = {who: (str(iso_of(first)), n, ports) for who, first, n, ports in visitors.rows()}
         talks = own.partition_by("src_ip", "key", "dst_port", as_dict=True)
         since = Sources(self._db).stored()[1]
-        return [
-            Background(
-                *(Host(), Host(), key, since, *known.get(key, (None, 0))),
+
+        def background(flow: Flow, keys: list[str]) -> Background:
+            clients = stacked(used[key,] for key in keys if (key,) in used)
+            routes = [(flow["src_ip"], key, flow["dst_port"]) for key in keys]
+            talk = stacked(talks[route] for route in routes if route in talks)
+            return Background(
+                *(Host(), Host(), keys[0], since),
+                iso_of(int(clients["ts"].to_numpy().min())) if clients.height else None,
+                clients["src_ip"].n_unique() if clients.height else 0,
                 visits.get(flow["src_ip"]),
-                _conversation(talks.get((flow["src_ip"], key, flow["dst_port"]))),
+                _conversation(talk) if talk.height else None,
             )
-            for flow, key in zip(flows, keys, strict=True)
-        ]
+
+        return list(map(background, flows, aliases))
 
 
 class _Directory:
@@ -192,9 +204,13 @@ def _destination(flow: Flow) -> str:
     return registered_domain(name) if name else flow["dst_ip"]
 
 
-def _conversation(flows: pl.DataFrame | None) -> Conversation | None:
-    if flows is None:
-        return None
+def _nameless(flow: Flow) -> list[str]:
+    """The key of the flows without a name that went to this named flow's address."""
+    indirect = flow.get("dns_queries") or flow.get("dst_name_from") == "proxy"
+    return [flow["dst_ip"] + _NAMELESS] if flow.get("dst_name") and not indirect else []
+
+
+def _conversation(flows: pl.DataFrame) -> Conversation:
     starts = np.sort(flows["ts"].to_numpy())
     gaps = np.diff(starts) / 1e6
     interval = float(np.median(gaps)) if len(gaps) else None

@@ -98,8 +98,11 @@ def _take_in(
     suspects, flows = [RowSet.unpack(source.suspects)], pool.flows
 
     def marked(batch: pl.DataFrame) -> pl.DataFrame:
-        if detector:
-            suspects.append(RowSet.of(batch[ROW].filter(detector.suspects(batch))))
+        if source.suspects is None:
+            doubtful = detector.suspects(batch) if detector else np.zeros(batch.height, bool)
+            if is_flows(batch) and "unfinished" in batch.columns:  # it may yet become anything
+                doubtful |= batch["unfinished"].fill_null(False).to_numpy()
+            suspects.append(RowSet.of(batch[ROW].filter(doubtful)))
         return as_candidates(batch, pl.Series(suspects[-1].holds(batch[ROW])))
 
     with ThreadPoolExecutor(1) as thread, task("Choosing candidates", len(own)) as advance:

@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from siftwatch.alerts.alert import Alert
 from siftwatch.alerts.intel import Intel
-from siftwatch.alerts.pipeline import Pipeline, Scored, Step, scored, unseen
+from siftwatch.alerts.pipeline import Pipeline, Scored, Step, has_hit, scored, unseen
 from siftwatch.alerts.rules import Rule
 from siftwatch.flows import is_flows
 from siftwatch.learner.detector import Detector
@@ -28,26 +30,28 @@ class Rescored:
     activity: list[Minute] = field(default_factory=list)
 
 
+class Settled(NamedTuple):
+    """The flows that an analyst has dealt with. They count as flagged, but join no alert."""
+
+    rows: RowSet
+    hits: RowSet  # those of them whose verdict also covers an intel hit
+    seen: Sequence[Alert]  # with a verdict, but without stored flows
+
+    def leave_out(self, batch: Scored) -> Scored:
+        rows = batch.flows[ROW].gather(batch.suspects["_position"])
+        settled = np.where(has_hit(batch.suspects), self.hits.holds(rows), self.rows.holds(rows))
+        return unseen(batch._replace(suspects=batch.suspects.filter(~settled)), self.seen)
+
+
 @retrying
 def rescore(
-    database: Database,
-    detector: Detector,
-    rules: Sequence[Rule],
-    settled: RowSet | None = None,
-    seen: Sequence[Alert] = (),
+    database: Database, detector: Detector, rules: Sequence[Rule], settled: Settled | None = None
 ) -> Rescored:
-    """The `settled` rows, and the flows of `seen` alerts, count as flagged but join no alert."""
     found, members, store = Rescored(), defaultdict(list), FlowStore(database)
-
-    def open_part(batch: Scored) -> Scored:
-        rows = batch.flows[ROW].gather(batch.suspects["_position"])
-        suspects = batch.suspects.filter(~(settled or RowSet()).holds(rows))
-        return unseen(batch._replace(suspects=suspects), seen)
-
     intel = Knowledge(database).intel
     for sensor, batches in scored_timelines(store, detector, "Judging the stored flows", intel):
         pipeline = Pipeline(sensor=None if sensor == DEFAULT_SENSOR else sensor)
-        for step in pipeline.run(map(open_part, batches), rules):
+        for step in pipeline.run(map(settled.leave_out, batches) if settled else batches, rules):
             found.alerts += step.opened
             found.activity += by_minute(step)
             if step.batch:

@@ -113,8 +113,6 @@ class Training:
         suspected = candidates[pools.SUSPECTED]
         if is_flows(candidates) and (intel := Knowledge(self._db).intel):
             suspected |= intel.hits(candidates, home or ()).is_not_null()
-        if is_flows(candidates) and "unfinished" in candidates.columns:  # it may become anything
-            suspected |= candidates["unfinished"].fill_null(False)
         return suspected
 
     def _hinted(self, n: int, *closed: NDArray[np.int64]) -> list[Pick]:

@@ -12,7 +12,7 @@ import select
 import sys
 import time
 from contextlib import ExitStack, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
 from itertools import count
@@ -48,6 +48,29 @@ class Place:
     head: str = ""  # Its first bytes, and the last before `offset`, as Latin-1.
     tail: str = ""
     lane: str | None = None  # None once no file in sight holds it.
+    # A log's text may hold secrets, so only digests of `head` and `tail` are saved. Until a file
+    # shows the text again, zeros stand for it.
+    digests: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def restored(cls, saved: dict[str, Any]) -> "Place":
+        return cls(**saved | {end: "\0" * saved[end] for end in saved.get("digests", ())})
+
+    def saved(self, back: int) -> dict[str, Any]:
+        """JSON for the place that lies so many bytes back."""
+        offset = self.offset - back
+        ends = {"head": self.head[:offset], "tail": self.tail[: max(len(self.tail) - back, 0)]}
+        digests = {end: _digest(text) for end, text in ends.items()} | self.digests
+        lengths = {end: len(text) for end, text in ends.items()}
+        return {"offset": offset, "lane": self.lane, "digests": digests, **lengths}
+
+    def recall(self, end: str, text: str) -> None:
+        """Take back the `head` or the `tail`, if this text begins with it."""
+        if end in self.digests and self.digests[end] == _digest(
+            known := text[: len(getattr(self, end))]
+        ):
+            setattr(self, end, known)
+            del self.digests[end]
 
 
 class _Moved(Exception):
@@ -65,16 +88,19 @@ class Follower:
         self._files: dict[tuple[int, int], _File] = {}  # By device and inode.
         self.losses: list[str] = []
         state = state or self._first_state()
-        self._places = [Place(**place) for place in state.get("places", [])]
+        self._places = list(map(Place.restored, state.get("places", [])))
         # Rotations written before this time are done with, as are those with these digests.
         self._since: int = state["since"]
         self._finished: dict[str, int] = dict(state.get("finished", {}))
         self._searched = False
 
-    @property
-    def state(self) -> dict[str, Any]:
-        places = [asdict(place) for place in self._places]
-        return {"places": places, "since": self._since, "finished": dict(self._finished)}
+    def state(self, unused: dict[str, int]) -> tuple[dict[str, Any], list[str]]:
+        """JSON to carry on from, and the lanes whose last `unused` bytes it will give again."""
+        lanes = {place.lane: place.offset for place in self._places}
+        back = {lane: count for lane, count in unused.items() if count <= lanes.get(lane, -1)}
+        places = [place.saved(back.get(place.lane or "", 0)) for place in self._places]
+        begun = [place for place in places if place["offset"]]
+        return {"places": begun, "since": self._since, "finished": dict(self._finished)}, [*back]
 
     def read(self, until: float = math.inf) -> Piece:
         """The oldest of what has not been read. It does not wait.
@@ -185,8 +211,8 @@ class Follower:
                 file.refresh()
                 file.close()
                 # Any sensor's log may begin with the same header, but not with the same record.
-                begun = (p for p in self._places if p.lane and re.search("(?m)^[^#]", p.head))
-                return any(map(file.holds, begun))
+                held = (place for place in self._places if place.lane and file.holds(place))
+                return any(re.search("(?m)^[^#]", place.head) for place in held)
         return False
 
     def _read(self, file: "_File", size: int) -> Piece | None:
@@ -227,8 +253,9 @@ class Follower:
 
     def _held_by(self, file: "_File") -> list[Place]:
         """The start of a header is too little to know a file by, unless that is wanted anyway."""
-        known = [p for p in self._places if len(p.head) == _MARK or p.head == file.head]
-        return list(filter(file.holds, self._places if self._is_wanted(file) else known))
+        held = list(filter(file.holds, self._places))
+        known = [place for place in held if len(place.head) == _MARK or place.head == file.head]
+        return held if self._is_wanted(file) else known
 
     def _finish(self, file: "_File", files: list["_File"]) -> None:
         """Be done with a file that will not grow, unless another holds its content and may."""
@@ -285,10 +312,10 @@ class _File:
 
     @property
     def digest(self) -> str:
-        known_by = self.head or f"{self.status.st_size} {self.written}"
-        return hashlib.sha256(known_by.encode("latin-1")).hexdigest()[:16]
+        return _digest(self.head or f"{self.status.st_size} {self.written}")
 
     def holds(self, place: Place) -> bool:
+        place.recall("head", self.head)
         return bool(self.head) and self.head.startswith(place.head) and place not in self._differs
 
     def is_at(self, path: Path) -> bool:
@@ -326,12 +353,12 @@ class _File:
 
     def read_on(self, place: Place, size: int) -> bytes | None:
         """The bytes after a place, or None if this file does not hold those before it."""
-        tail = place.tail.encode("latin-1")
-        if self.compressed and self._position == place.offset:
-            tail = b""  # Going back in an archive means starting again.
-        data = self._read(place.offset - len(tail), len(tail) + size)
-        if tail.startswith(data) or data.startswith(tail):
-            return data[len(tail) :]
+        # Going back in an archive means starting again.
+        back = 0 if self.compressed and self._position == place.offset else len(place.tail)
+        data = self._read(place.offset - back, back + size)
+        place.recall("tail", tail := data[:back].decode("latin-1"))
+        if place.tail.startswith(tail) or (len(tail) < back and "tail" in place.digests):
+            return data[back:]
         self._differs.append(place)
         return None
 
@@ -390,6 +417,10 @@ class _File:
         return bytes(data)
 
 
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode("latin-1")).hexdigest()[:16]
+
+
 def _unheld(places: list[Place], files: list[_File]) -> list[Place]:
     return [place for place in places if not any(file.holds(place) for file in files)]
 
@@ -413,8 +444,10 @@ class Pipe:
     def __init__(self, path: Path) -> None:
         stdin = str(path) == "-"
         self._handle = os.dup(sys.stdin.fileno()) if stdin else os.open(path, os.O_NONBLOCK)
-        self.state: dict[str, Any] = {}
         self.losses: list[str] = []
+
+    def state(self, unused: dict[str, int]) -> tuple[dict[str, Any], list[str]]:
+        return {}, []
 
     def read(self, until: float = math.inf) -> Piece:
         """What arrives within a moment."""

@@ -4,9 +4,11 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from siftwatch.alerts.alert import Alert
+from siftwatch.workspace.store.answers import AnswerLog
 from siftwatch.workspace.store.database import Damaged, Database
 
 STATES = ("open", "confirmed", "dismissed", "suppressed")
@@ -26,6 +28,10 @@ class InboxAlert(Alert):
     watched: bool = False  # raised by `watch`, rather than found in the added flows
     model: int = 0
     action: int | None = None  # that confirmed or dismissed it
+
+    @property
+    def settles_hits(self) -> bool:
+        return self.state == "confirmed" or super().settles_hits
 
 
 class AlertStore:
@@ -51,6 +57,13 @@ class AlertStore:
         counts = dict(map(tuple, self._db.rows("SELECT state, count(*) FROM inbox GROUP BY state")))
         return {state: counts.get(state, 0) for state in STATES}
 
+    def open_from(self, source: int) -> int:
+        return self._db.value(
+            "SELECT count(*) FROM inbox WHERE state = 'open' "
+            "AND number IN (SELECT number FROM alerts WHERE source = ?)",
+            source,
+        )
+
     def families(self) -> list[str]:
         return self._db.column("SELECT DISTINCT family FROM alerts")
 
@@ -60,8 +73,9 @@ class AlertStore:
             "number IN (SELECT alert FROM triaged) AND coalesce(last_ts, '') >= ?", since
         )
 
-    def triaged_members(self) -> list[bytes]:
-        return self._db.column(f"SELECT members FROM alerts WHERE NOT watched AND NOT {_UNTRIAGED}")
+    def triaged_members(self) -> dict[str, bytes]:
+        found = f"SELECT id, members FROM alerts WHERE NOT watched AND NOT {_UNTRIAGED}"
+        return dict(map(tuple, self._db.rows(found)))
 
     def members(self, alert_id: str) -> bytes | None:
         return self._db.value("SELECT members FROM alerts WHERE number = ?", self._number(alert_id))
@@ -240,9 +254,13 @@ class AlertStore:
             f"SELECT content, state, watched, model, action, rule FROM inbox WHERE {where}", *values
         )
         try:
-            return [_entry(json.loads(row["content"]), row) for row in rows]
+            alerts = [_entry(json.loads(row["content"]), row) for row in rows]
         except (ValueError, TypeError, KeyError):
             raise Damaged.of(self._db.folder, self._db.path, "an alert is damaged") from None
+        present_name = cache(AnswerLog(self._db).present_name)
+        for alert in alerts:
+            alert.family = present_name(alert.family, alert.model)
+        return alerts
 
 
 def _entry(content: dict[str, Any], row: Any) -> InboxAlert:

@@ -122,6 +122,19 @@ class AnswerLog:
             connection.execute("UPDATE latest_answers SET label = ? WHERE label = ?", (new, old))
             return self.act("rename", who, old=old, new=new, merges=merges)
 
+    def outgrow(self, rows: Sequence[int], who: str | None) -> int:
+        """End the benign answers on flows that have grown far beyond what was seen. Counts them."""
+        with self._db.writing():
+            ended = self._db.column(
+                "SELECT row FROM verdicts WHERE label = ? "
+                "AND row IN (SELECT value FROM json_each(?))",
+                *(BENIGN, json.dumps(rows)),
+            )
+            if ended:
+                self.act("outgrown", who, rows=ended)
+                self.rebuild_verdicts()
+        return len(ended)
+
     def renames(self) -> list[tuple[int, str, str]]:
         """(action, old name, new name) of those that stand, oldest first."""
         rows = self._db.rows(
@@ -385,6 +398,13 @@ class AnswerLog:
                     f"WHERE label = :old AND action < :rename AND {touched}",
                     {"action": action, "rename": rename, "old": old, "new": new},
                 )
+            connection.execute(
+                "DELETE FROM latest_answers WHERE (row, action) IN (SELECT row, v.action "
+                "FROM actions a CROSS JOIN json_each(a.detail, '$.rows') "
+                "CROSS JOIN latest_answers v ON row = value "
+                "WHERE a.kind = 'outgrown' AND v.action < a.id AND label = ?)",
+                (BENIGN,),
+            )
 
 
 def analyst() -> str:

@@ -77,13 +77,16 @@ def next_day():
         for name in ("012", "ctu-sme-11"):
             alerts = []
             detect(detector, Reader(logs[name]), name, alerts.extend, scores=scores)
-            flagged, benign = pl.read_parquet(scores)["flagged"], labels[name] == "benign"
-            sides = flagged.filter(~benign), flagged.filter(benign)
+            flows, benign = pl.read_parquet(scores), labels[name] == "benign"
+            odd = flows["flagged"] & flows["family"].eq_missing("unfamiliar")
+            attack = flows["flagged"] & ~odd
+            sides = flows["flagged"].filter(~benign), attack.filter(benign), odd.filter(benign)
             yield name, len(alerts), *(f"{side.sum():,} of {len(side):,}" for side in sides)
 
 
 def main():
-    print_table(["Log", "Alerts", "Malicious flows flagged", "Benign flows flagged"], next_day())
+    flagged = ["Malicious flows flagged", "Benign, flagged as attacks", "Benign, unfamiliar"]
+    print_table(["Log", "Alerts", *flagged], next_day())
     print("Share of intervals that hold the truth (the truth; the median interval)\n")
     print_table(
         ["Dataset", "Attacks", "Audit answers", "Precision", "False alarms", "Missed"],

@@ -204,6 +204,7 @@ def test_all_matches_are_answered_changed_and_renamed(page, serve, holding):
     page.keyboard.press("/")
     page.keyboard.type("10.0.1.0/24")
     page.keyboard.press("Tab")
+    page.keyboard.press("Tab")
     page.keyboard.type("445")
     go(page, "Enter")
     expect(page.locator("main h2")).to_have_text("120 flows")

@@ -42,6 +42,29 @@ CONTEXT = {
     "regularity": Feature("timing", "Regularity of this conversation's timing", "share"),
 }
 
+# The memory over days. Behaviours are judged on these, and give their own reasons.
+MEMORY = {
+    "host_age": Feature(unit="seconds"),
+    "host_destinations": Feature(),
+    "destination_age": Feature(unit="seconds"),
+    "destination_hosts": Feature(),
+    "conversation_age": Feature(unit="seconds"),
+    "run_calls": Feature(),
+    "run_length": Feature(unit="seconds"),
+    "run_period": Feature(unit="seconds"),
+    "run_jitter": Feature(unit="share"),
+    "run_size_jitter": Feature(unit="share"),
+    "day_flows": Feature(),
+    "day_refused": Feature(),
+    "day_sent": Feature(unit="bytes"),
+    "day_received": Feature(unit="bytes"),
+    "day_names": Feature(),
+    "day_ports_probed": Feature(),
+    "day_hosts_probed": Feature(),
+    "day_hosts_new": Feature(),
+    "day_domains_missing": Feature(),
+}
+
 # A flow's own columns that can stand out. They come from the log, so nothing caches them.
 VOLUMES = {
     "duration": Feature("duration", "Duration", "seconds"),
@@ -52,6 +75,11 @@ VOLUMES = {
 }
 
 
+def cached() -> dict[str, Feature]:
+    """The columns that a workspace stores beside each flow."""
+    return CONTEXT | MEMORY
+
+
 def version() -> int:
-    """A number that changes when a context feature is added, removed or given a new version."""
-    return zlib.crc32(repr(sorted((name, f.version) for name, f in CONTEXT.items())).encode())
+    """A number that changes when a cached feature is added, removed or given a new version."""
+    return zlib.crc32(repr(sorted((name, f.version) for name, f in cached().items())).encode())

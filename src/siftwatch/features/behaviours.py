@@ -1,0 +1,266 @@
+"""What attacks look like before anyone has answered: a suspicion from 0 to 1 for each behaviour.
+
+A suspicion is a product of pieces of evidence, each of which rises smoothly from nothing to full
+weight, so all must be present. Above a half it is worth an alert, and below that a question. The
+values are judgements about attacks in general. `learner/prior.py` fits them to a network.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from polars import col
+
+from siftwatch.features.addresses import Addresses
+from siftwatch.features.home import MULTICAST, UNASSIGNED
+from siftwatch.features.memory import FAILED, destinations, text_keys
+from siftwatch.features.names import text_of
+from siftwatch.features.registry import MEMORY
+from siftwatch.features.tallies import HOUR, RHYTHM_GAPS
+
+FAINT = 0.05  # a lower suspicion counts as none
+MINUTE, DAY, MB = 60, 24 * HOUR, 1e6
+_WEB = [80, 443]
+_LOGINS = [21, 22, 23, 2222, 2323, 3389, 5900]
+_CHATTY_LOGINS = [25, 110, 143, 389, 445, 587, 993, 995, 1433, 1521, 3306, 5432, 5985, 5986, 6379]
+_REMOTE_CONTROL = [22, 23, 135, 445, 3389, 5900, 5985, 5986]
+
+
+class Behaviour(NamedTuple):
+    name: str
+    possible: pl.Expr  # a cheap test that most flows fail
+    suspicion: pl.Expr
+    subject: tuple[str, ...]  # an answer speaks for the flows that share these
+    extent: pl.Expr = pl.lit(1.0)  # how far it went: a benign answer does not cover much more
+
+
+def rising(value: pl.Expr, none: float, full: float, least: float = 0) -> pl.Expr:
+    """From `least` at `none` to 1 at `full`, evenly in the value's logarithm."""
+    share = ((value.clip(1e-9) / none).log() / np.log(full / none)).clip(0, 1)
+    return least + (1 - least) * share
+
+
+def either(condition: pl.Expr, then: pl.Expr | float, otherwise: pl.Expr | float = 1) -> pl.Expr:
+    return pl.when(condition).then(then).otherwise(otherwise)
+
+
+_port, _inside, _lookup = col("dst_port"), col("from_home"), col("lookup")
+_outbound = _inside & (~col("to_home") | col("proxied"))
+_refused = col("day_refused") / col("day_flows")
+_rare = rising(col("destination_hosts"), 5, 1.5, least=0.1)
+# Whatever a host was doing when it was first seen is more likely its job, but may be an intruder.
+_new_destination = rising(col("host_age") - col("destination_age"), 2 * HOUR, 10 * HOUR, least=0.45)
+_new_conversation = rising(col("host_age") - col("conversation_age"), HOUR, 10 * HOUR)
+
+
+def _beacon() -> pl.Expr:
+    # Gaps at random have a jitter of about 0.8. The more there are, the less steady they need be.
+    gaps = (col("run_calls") - 2).clip(0, RHYTHM_GAPS)
+    rhythm = rising(gaps * (0.7 / col("run_jitter").clip(0.05)).log(), 3, 12)
+    # An open page polls its site for hours, but not a bare address, an odd port or a dead server.
+    page = col("named") & _port.is_in(_WEB) & (_refused < 0.5)
+    length = col("run_length") * rising(col("run_size_jitter"), 0.05, 0.005, least=0.5)
+    lasting = either(page, rising(length, 0.5 * HOUR, 8 * HOUR), rising(length, 4 * MINUTE, HOUR))
+    unexplained = either(page | (_refused < 0.5), _new_destination, 0.9)
+    # A visitor that calls like clockwork may be a monitor, or an implant that reports to our host.
+    visitor = 0.45 * rising(col("run_length"), HOUR, 2 * DAY) * (1 - _refused)
+    return rhythm * either(_outbound, lasting * _rare * unexplained, visitor)
+
+
+def _host_scan() -> pl.Expr:
+    probed = col("day_hosts_probed")
+    # On the Internet some servers are always down, so most of the attempts must fail.
+    far = rising(probed, 15, 150) * rising(probed / col("day_hosts_new").clip(1), 0.2, 0.6)
+    return either(_inside & col("to_home"), rising(probed, 3, 14), far)
+
+
+def _guessing() -> pl.Expr:
+    tries, login = col("day_flows"), _port.is_in(_LOGINS)
+    brief = rising((col("day_sent") + col("day_received")) / tries, 40_000, 10_000)
+    # A script that logs in every few minutes is a job. Mail and database clients always reconnect.
+    hurried = rising(col("repeats_1h"), 12, 50)
+    unexplained = either(login, 0.6 + 0.4 * _new_conversation, either(_inside, 0.45, 0.7))
+    counted = either(login, rising(tries, 10, 60), rising(tries, 30, 300) * _new_conversation)
+    refused = either(col("login_failed"), rising(col("day_refused"), 5, 40), 0)
+    return pl.max_horizontal(counted * brief * hurried * unexplained, refused)
+
+
+def _upload() -> pl.Expr:
+    sent = col("day_sent")
+    lopsided = rising(sent / col("day_received").clip(1), 2, 8)
+    # A service that others use is no comfort if this host never did, and seldom goes out at all.
+    recluse = rising(col("host_destinations"), 60, 15) * _new_conversation
+    recluse *= rising(col("conversation_age"), 2 * DAY, DAY) * rising(sent, 20 * MB, 100 * MB)
+    unknown = rising(col("destination_hosts"), 3, 1, least=0.1) * _new_destination
+    return lopsided * rising(sent, 6 * MB, 60 * MB) * pl.max_horizontal(unknown, recluse)
+
+
+def _lateral() -> pl.Expr:
+    return rising(col("day_hosts_new"), 1, 30) * rising(col("host_age"), 6 * HOUR, 2 * DAY)
+
+
+BEHAVIOURS = (
+    Behaviour(
+        "beacon",
+        (col("run_calls") > 3)
+        & (col("run_jitter") < 0.7)
+        & (_outbound | ~_inside)
+        & ~_port.is_in([53, 123])
+        & ~_lookup,
+        _beacon(),
+        ("caller", "destination", "port"),
+    ),
+    Behaviour(
+        "host scan",
+        (col("day_hosts_probed") > 3) & (FAILED | col("to_home")),
+        _host_scan(),
+        ("host",),
+        col("day_hosts_probed"),
+    ),
+    Behaviour(
+        "port scan",
+        col("day_ports_probed") > 5,
+        either(_inside, rising(col("day_ports_probed"), 5, 40), 0.7)
+        * either(_inside, 1, rising(col("day_ports_probed"), 10, 100)),
+        ("host",),
+        col("day_ports_probed"),
+    ),
+    Behaviour(
+        "password guessing",
+        (col("day_flows") > 5) & _port.is_in(_LOGINS + _CHATTY_LOGINS) & ~FAILED,
+        _guessing(),
+        ("host", "destination", "port"),
+        col("day_flows"),
+    ),
+    Behaviour(
+        "web scan",
+        (col("day_refused") > 5) & col("http") & ~_outbound,
+        rising(col("day_refused"), 5, 30) * rising(_refused, 0.2, 0.5),
+        ("host", "destination"),
+        col("day_refused"),
+    ),
+    Behaviour(
+        "generated domains",
+        (col("day_domains_missing") > 4) & _inside,
+        rising(col("day_domains_missing"), 4, 30) * _rare,
+        ("host",),
+        col("day_domains_missing"),
+    ),
+    Behaviour(
+        "DNS tunnel",
+        (col("day_names") > 5) & _inside,
+        rising(col("day_names"), 5, 40)
+        * rising(col("day_names") / col("day_flows"), 0.2, 0.6)
+        * _rare
+        * pl.max_horizontal(_new_destination, rising(col("day_names"), 50, 500)),
+        ("destination",),
+        col("day_names"),
+    ),
+    Behaviour(
+        "exfiltration",
+        (col("day_sent") > 6 * MB) & _outbound,
+        _upload(),
+        ("host", "destination"),
+        col("day_sent"),
+    ),
+    Behaviour(
+        "long connection",
+        (col("duration") > HOUR) & (_outbound | ~_inside),
+        rising(col("duration"), HOUR, DAY) * either(_outbound, _rare * _new_destination, 0.45),
+        ("caller", "destination", "port"),
+    ),
+    Behaviour(
+        "lateral movement",
+        (col("day_hosts_new") > 1)
+        & (_inside & col("to_home") & _port.is_in(_REMOTE_CONTROL))
+        & ~FAILED,
+        _lateral(),
+        ("host", "port"),
+        col("day_hosts_new"),
+    ),
+    Behaviour(
+        "flood",
+        (col("dst_flows_1m") > 500) & ~_lookup,
+        rising(pl.max_horizontal("repeats_1m", col("dst_flows_1m") * 0.2), 300, 3000)
+        * rising(col("dst_failed_1m"), 0.1, 0.6, least=0.4),
+        ("destination", "port"),
+        col("dst_flows_1m"),
+    ),
+)
+NAMES = pl.Enum([behaviour.name for behaviour in BEHAVIOURS])
+SCHEMA = pl.Schema(
+    {
+        "row": pl.Int64(),
+        "behaviour": NAMES,
+        "suspicion": pl.Float32(),
+        "extent": pl.Float32(),
+        "from_home": pl.Boolean(),
+    }
+)
+
+
+def suspicions(flows: pl.DataFrame, home: Sequence[str]) -> pl.DataFrame:
+    """A row for each behaviour that a flow shows. Flows without the memory's columns show none."""
+    if not MEMORY.keys() <= set(flows.columns):
+        return SCHEMA.to_frame()
+    src, dst = Addresses.of(flows, "src"), Addresses.of(flows, "dst")
+    origin, status, login, queries = (
+        text_of(flows.schema, column)
+        for column in ("dst_name_from", "http_status", "ssh_outcome", "dns_queries")
+    )
+    facts = flows.with_columns(
+        row=pl.int_range(pl.len()),
+        from_home=pl.Series(src.within(home)),
+        to_home=pl.Series(dst.within(home)),
+        # A flow that a proxy or resolver passed on has no memory: it counts as its client's.
+        judged=pl.Series(~dst.within([*MULTICAST, *UNASSIGNED])) & (col("day_flows") > 0),
+        named=origin.is_not_null(),
+        proxied=origin.eq_missing("proxy"),
+        lookup=queries.is_not_null(),
+        http=status.is_not_null(),
+        login_failed=login.eq_missing("failure"),
+    )
+    possible = facts.select((b.possible & col("judged")).alias(b.name) for b in BEHAVIOURS)
+    shown = [
+        facts.lazy()
+        .filter(possible[b.name])
+        .select(
+            "row",
+            behaviour=pl.lit(b.name),
+            suspicion=b.suspicion.fill_nan(0),
+            extent=b.extent,
+            from_home="from_home",
+        )
+        .cast(SCHEMA)
+        .filter(col("suspicion") >= FAINT)
+        for b in BEHAVIOURS
+        if possible[b.name].any()
+    ]
+    return pl.concat([SCHEMA.to_frame(), *pl.collect_all(shown)])
+
+
+def subjects(flows: pl.DataFrame, shown: pl.DataFrame) -> pl.DataFrame:
+    """`shown`, with hashes of what each behaviour is about.
+
+    A `subject` knows a host by its address, and a `namesake` by its DHCP name where it has one.
+    A `case` is one host's part in a subject.
+    """
+    flows, odd = flows[shown["row"]], np.uint64(0x9E3779B97F4A7C15)
+    domains = text_keys(destinations(flows)["domain"])
+    names = text_keys(flows.with_columns(text_of(flows.schema, "src_name"))["src_name"])
+    source, kinds = Addresses.of(flows, "src").keys(), text_keys(shown["behaviour"].cast(pl.String))
+    parts = {
+        "destination": np.where(domains, domains, Addresses.of(flows, "dst").keys()),
+        "port": flows["dst_port"].fill_null(0).to_numpy().astype(np.uint64),
+        # Our own hosts share a verdict on a destination, and outsiders do not.
+        "caller": source * ~shown["from_home"].to_numpy(),
+    }
+    keys, codes = {}, shown["behaviour"].to_physical().to_numpy()
+    for column, host in (("subject", source), ("namesake", np.where(names, names, source))):
+        keys[column] = kinds
+        for part, values in (parts | {"host": host}).items():
+            counts = np.array([part in behaviour.subject for behaviour in BEHAVIOURS])[codes]
+            keys[column] = (keys[column] ^ values * counts) * odd
+    keys |= {"case": (keys["subject"] ^ source) * odd, "destination": parts["destination"]}
+    return shown.with_columns(pl.Series(name, values) for name, values in keys.items())

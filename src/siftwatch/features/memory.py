@@ -1,0 +1,119 @@
+"""Memory over days: what a flow's host, destination and conversation have done up to its start.
+
+A destination is a registered domain where the flow names one, and otherwise an address. A
+conversation is a host, a destination and a port. The memory holds hashes of them, never the text.
+"""
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from siftwatch.features.addresses import Addresses
+from siftwatch.features.home import MULTICAST, PRIVATE
+from siftwatch.features.names import registered_domain, text_of
+from siftwatch.features.tallies import COLUMNS, FLOW, TALLY, Table, remember
+from siftwatch.flows import FLOW_SCHEMA
+from siftwatch.flows.normalise.identity import content_hashes
+from siftwatch.flows.schema import VALUE_SEPARATOR
+
+FAILED = ((pl.col("dst_packets") == 0) | (pl.col("state") == "REJ")).fill_null(False)
+_PROTO = pl.col("proto")
+_TRANSPORT = (_PROTO == "tcp").cast(pl.UInt64) + 2 * (_PROTO == "udp").cast(pl.UInt64)
+PORT = pl.col("dst_port").fill_null(0).cast(pl.UInt64) * 4 + _TRANSPORT.fill_null(0)
+INPUTS = [
+    *FLOW_SCHEMA,
+    *("src_name", "dst_name", "dst_name_from", "dns_queries", "dns_rcodes"),
+    *("http_status", "ssh_outcome", "unfinished"),
+]
+LONG_NAME = 10  # characters in front of the registered domain, which are enough to carry data
+
+_NO_DOMAIN = r"^[^.]*$|\.(local|localdomain|lan|home|corp|internal|arpa|\d+)$"
+
+
+class Memory:
+    """Adds the memory's columns to batches of one sensor's flows, each in order of start.
+
+    How the batches are cut makes no difference. `Memory(state)` carries on from a saved `state`.
+    """
+
+    def __init__(self, state: bytes = b"") -> None:
+        self._table = Table.holding(np.frombuffer(state, TALLY).copy())
+
+    @classmethod
+    def inherited(cls, state: bytes) -> "Memory":
+        """For logs that may overlap those that gave the `state`. No flow then counts twice."""
+        memory = cls(state)
+        memory._table.held["inherited"] = True
+        return memory
+
+    @property
+    def state(self) -> bytes:
+        return self._table.held.view(np.uint8).tobytes()
+
+    def annotate(self, flows: pl.DataFrame) -> pl.DataFrame:
+        out = np.zeros((len(COLUMNS), flows.height + 80), np.float32)  # padded as in `Context`
+        remember(*self._table, _as_records(flows), out)
+        return flows.with_columns(map(pl.Series, COLUMNS, out[:, : flows.height]))
+
+
+def destinations(flows: pl.DataFrame) -> pl.DataFrame:
+    """How each flow names its destination.
+
+    `domain` is null where it goes by its address. A `lookup` is about the first name asked for.
+    That and a request to a proxy are `indirect`: the address is not the destination's own.
+    """
+    queries, name, origin = (
+        text_of(flows.schema, column) for column in ("dns_queries", "dst_name", "dst_name_from")
+    )
+    lookup, proxied = queries.is_not_null(), origin.eq_missing("proxy")
+    public = pl.Series("public", ~Addresses.of(flows, "dst").within([*PRIVATE, *MULTICAST]))
+    named = flows.with_columns(public).select(
+        "public",
+        lookup=lookup,
+        indirect=lookup | proxied,
+        proxied=proxied,
+        name=pl.when(lookup)
+        .then(queries.str.splitn(VALUE_SEPARATOR, 2).struct[0])
+        .when(pl.col("public") | proxied)
+        .then(name),
+    )
+    names = named["name"].drop_nulls().unique()
+    names = names.filter(~names.str.contains(_NO_DOMAIN))
+    domains = pl.Series(map(registered_domain, names.to_list()), dtype=pl.String)
+    domain = pl.col("name").replace_strict(names, domains, default=None, return_dtype=pl.String)
+    return named.with_columns(domain=pl.coalesce(domain, pl.when("proxied").then("name")))
+
+
+def text_keys(texts: pl.Series) -> NDArray[np.uint64]:
+    """One number per text, the same in every run, and 0 for none."""
+    return content_hashes(texts.to_frame("text"))
+
+
+def _as_records(flows: pl.DataFrame) -> NDArray:
+    queries, rcodes, status, login, src_name = (
+        text_of(flows.schema, column)
+        for column in ("dns_queries", "dns_rcodes", "http_status", "ssh_outcome", "src_name")
+    )
+    domain, named = pl.col("domain"), destinations(flows)
+    in_front = pl.col("name").str.len_bytes() - domain.str.len_bytes()
+    is_long = pl.col("lookup") & (in_front > LONG_NAME)
+    ours = flows.select(name for name in INPUTS if name in flows.columns).hstack(named)
+    values = ours.with_columns(query=pl.when(is_long).then(queries)).select(
+        *("domain", "query", "indirect", "lookup", src_name),
+        public=pl.col("public") | pl.col("proxied"),
+        port=PORT,
+        start=pl.col("ts").dt.epoch("us") / 1e6,
+        sent=pl.col("src_bytes").fill_null(0).clip(0),
+        received=pl.col("dst_bytes").fill_null(0).clip(0),
+        names=pl.col("query").str.count_matches(domain, literal=True).fill_null(0),
+        failed=FAILED,
+        refused=(FAILED | status.str.starts_with("4") | (login == "failure")).fill_null(False),
+        missing=(rcodes.str.starts_with("NXDOMAIN") & domain.is_not_null()).fill_null(False),
+        unfinished=pl.col("unfinished").fill_null(False) if "unfinished" in ours.columns else False,
+    )
+    records = np.empty(flows.height, FLOW)
+    for end in ("src", "dst"):
+        records[end] = Addresses.of(flows, end).keys()
+    for column in values:
+        records[column.name] = text_keys(column) if column.dtype == pl.String else column.to_numpy()
+    return records

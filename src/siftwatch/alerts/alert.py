@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from siftwatch.alerts.background import Background, Host, details, lasted
+from siftwatch.features.reasons import TECHNIQUES, Technique, reason
 from siftwatch.labels import INTEL, UNFAMILIAR
 from siftwatch.wording import counted, spell
 
@@ -87,6 +88,11 @@ class Alert:
         return [*self.reasons[:1], *history, *self.reasons[1:]]
 
     @property
+    def technique(self) -> Technique | None:
+        """In MITRE ATT&CK, if it shows one of the built-in behaviours."""
+        return TECHNIQUES.get(self.lead.get("behaviour") or "")
+
+    @property
     def _is_indirect(self) -> bool:
         return bool(self.lead.get("dns_queries") or self.lead.get("dst_name_from") == "proxy")
 
@@ -125,11 +131,15 @@ class Alert:
             UNFAMILIAR: "Unlike the traffic that the detector was taught on",
             INTEL: "Meets a list of known bad names and addresses",
         }
+        opening = openings.get(self.family, f"Resembles flows answered as {self.family}")
+        behaviour = self.lead.get("behaviour")
         self.reasons = [
-            openings.get(self.family, f"Resembles flows answered as {self.family}"),
+            *([opening] if behaviour != self.family else []),
+            *([reason(behaviour, self.lead)] if behaviour else []),
             *(f"{title}: {line}" for title, line in details(self.lead)),
         ]
-        if self.flows > 3 and len(self.sources) == 1 and (self.site or len(self.targets) == 1):
+        one_route = len(self.sources) == 1 and (self.site or len(self.targets) == 1)
+        if self.flows > 3 and one_route and behaviour != "beacon":
             first, last = self.starts
             gap = (datetime.fromisoformat(last) - datetime.fromisoformat(first)) / (self.flows - 1)
             self.reasons.append(

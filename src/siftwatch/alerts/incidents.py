@@ -88,6 +88,7 @@ class Incidents:
             *(incidents, len(old), holders, self._budgets),
             *(keys, slots[: 2 * size].reshape(2, size), suspects["_start"].to_numpy(writable=True)),
             suspects["_strength"].to_numpy() * budgeted.to_numpy(),
+            suspects["_slow"].to_numpy(writable=True),
             places,
         )
         self._open = incidents[:count].copy()

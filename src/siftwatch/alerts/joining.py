@@ -50,13 +50,14 @@ def join(
     slots: NDArray,
     starts: NDArray,
     strengths: NDArray,
+    slow: NDArray,
     out: NDArray,
 ) -> int:
     """Write each flow's incident to `out` (-1 if held back) and return the number of incidents.
 
     `keys` and `slots` have a row for sources and one for targets; `holders` gives the incident
     known by each slot, or -1. The first `count` incidents are open already. A flow with no
-    strength needs no place in the budget.
+    strength needs no place in the budget. A `slow` one keeps its incident open all day.
     """
     for i in range(len(starts)):
         at, start = -1, starts[i]
@@ -74,7 +75,8 @@ def join(
         incident = incidents[at]
         incident.by_source &= incident.source == keys[0, i]
         incident.by_target &= incident.target == keys[1, i]
-        incident.expires = min(max(incident.expires, start + QUIET), incident.born + LONGEST)
+        until = start + (LONGEST if slow[i] else QUIET)
+        incident.expires = min(max(incident.expires, until), incident.born + LONGEST)
         incident.flows += 1
         if not incident.raised:
             day = start // DAY

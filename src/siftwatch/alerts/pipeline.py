@@ -28,6 +28,7 @@ from siftwatch.alerts.intel import Intel
 from siftwatch.alerts.rules import Rule
 from siftwatch.alerts.suppression import hiding_rules
 from siftwatch.errors import naming
+from siftwatch.features import registry
 from siftwatch.features.addresses import Addresses
 from siftwatch.features.context import FAILED, Context
 from siftwatch.flows import FLOW_SCHEMA, is_flows
@@ -40,6 +41,7 @@ from siftwatch.overlap import overlapped
 
 _MOST_THREADS = 4  # sorting and context have threads of their own, and feed about this many
 _ODD = np.uint64(0x9E3779B97F4A7C15)
+_BACKGROUND = ["host scan", "port scan", "password guessing", "web scan"]  # of the Internet
 _MEMBERS = pl.Schema(
     {"_position": pl.Int64, "_family": pl.String, "_rule": pl.UInt64, "alert": pl.String}
 )
@@ -158,7 +160,7 @@ def unseen(batch: Scored, seen: Sequence[Alert]) -> Scored:
 
 def _score(detector: Detector, intel: Intel | None, name: object, flows: pl.DataFrame) -> Scored:
     with naming(name):
-        scores, rows, families, strengths = detector.judge(flows)
+        scores, rows, families, strengths, shown = detector.judge(flows)
     network = detector.encoder.network
     known = [*FLOW_SCHEMA, *EVIDENCE, "unfinished", "intel"] if network else ["uid"]
     if intel and network:
@@ -167,6 +169,12 @@ def _score(detector: Detector, intel: Intel | None, name: object, flows: pl.Data
         suspects = flows[rows].with_columns(hits.gather(rows))
     else:
         suspects = flows[rows]
+    shown = (
+        pl.DataFrame({"row": rows}).cast(pl.Int64).join(shown, "row", "left", maintain_order="left")
+    )
+    if detector.prior:
+        suspects = suspects.with_columns(shown["behaviour"].cast(pl.String))
+        known += ["behaviour", *registry.cached()]
     kept = [c for c in dict.fromkeys([*known, *detector.baseline.ranges]) if c in suspects.columns]
     hashes = {name: zlib.crc32(name.encode()) << 32 for name in families.unique()}
     family_keys = families.replace_strict(hashes, default=0, return_dtype=pl.UInt64).to_numpy()
@@ -176,8 +184,11 @@ def _score(detector: Detector, intel: Intel | None, name: object, flows: pl.Data
         if "dst_name_from" in suspects.columns:  # behind a proxy, the target is the site
             proxied = suspects["dst_name_from"].eq_missing("proxy").to_numpy()
             dst_keys = np.where(proxied, content_hashes(suspects.select("dst_name")), dst_keys)
-        # An outsider's attempt that nothing answered can wait until morning.
-        severity = pl.when(FAILED & pl.Series(~src.within(network.home))).then(2).otherwise(1)
+        if detector.prior:
+            src_keys, dst_keys = _behaviour_keys(shown, families, src_keys, dst_keys)
+        # An outsider's scan, or an attempt that nothing answered, can wait until morning.
+        routine = FAILED | shown["behaviour"].is_in(_BACKGROUND).fill_null(False)
+        severity = pl.when(routine & pl.Series(~src.within(network.home))).then(2).otherwise(1)
     else:
         src_keys = dst_keys = np.zeros(len(rows), np.uint64)
         severity = pl.lit(2)
@@ -187,11 +198,26 @@ def _score(detector: Detector, intel: Intel | None, name: object, flows: pl.Data
         "_score": pl.Series(scores[rows]),
         "_strength": pl.Series(strengths),
         "_family": families,
+        "_slow": shown["behaviour"].is_not_null(),
         "_severity": pl.when(families == UNFAMILIAR).then(3).otherwise(severity),
         "_source": pl.Series(src_keys * _ODD + family_keys),
         "_target": pl.Series(~(dst_keys * _ODD + family_keys)),
     }
     return Scored(detector, flows, scores, suspects.with_columns(**added).select(*kept, *added))
+
+
+def _behaviour_keys(
+    shown: pl.DataFrame, families: pl.Series, sources: NDArray, targets: NDArray
+) -> tuple[NDArray, NDArray]:
+    """What joins the flows of a built-in family into incidents.
+
+    The target is the domain, and not the resolver or one of its many addresses. A host's beacons
+    are one incident only if they have a like period, as one that rotates its domains does.
+    """
+    own = (shown["behaviour"].cast(pl.String) == families).fill_null(False).to_numpy()
+    pace = pl.when(behaviour="beacon").then(pl.col("period").log(4).floor().cast(pl.UInt64))
+    pace, domains = shown.select(pace, "destination").fill_null(0)
+    return sources + own * pace.to_numpy() * _ODD, np.where(own, domains, targets)
 
 
 def _with_hits(

@@ -87,7 +87,8 @@ def detect(
             models.inform(ended)
             write(ended)
 
-        given = models.rules(), scores, models.intel, sensor and sensor_name(sensor)
+        sensor = sensor and sensor_name(sensor)
+        given = models.rules(), scores, models.intel, sensor, models.memory(sensor)
         tally = batch.detect(models.detector, reader, paths, emit, *given)
     if alerts:
         show_alerts(alerts)
@@ -101,7 +102,7 @@ def open_models(workspace: Path, model: Path | None) -> "ModelSource":
     from siftwatch.monitor.model_source import FileModels, WorkspaceModels
 
     models = FileModels(source) if isinstance(source, Path) else WorkspaceModels(source)
-    if not models.detector.family_names:
+    if not (models.detector.family_names or models.detector.prior):
         say("No attack has been answered yet, so only unfamiliar traffic and intel are reported.")
     return models
 

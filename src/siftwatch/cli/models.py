@@ -144,11 +144,12 @@ def export(
     """Write the detector, the suppression rules and the intel as one file."""
     from siftwatch.workspace.export import export_model
     from siftwatch.workspace.knowledge import Knowledge
+    from siftwatch.workspace.store.memories import of_all
 
     opened = Workspace.open(workspace)
     version, detector = opened.model(version)
     rules = RuleStore(opened.database).active()
-    export_model(detector, rules, file, Knowledge(opened.database).intel)
+    export_model(detector, rules, file, Knowledge(opened.database).intel, of_all(opened.database))
     say(f"Exported model {version} and {counted(len(rules), 'suppression rule')} to {file}.")
 
 

@@ -6,6 +6,7 @@ values are judgements about attacks in general. `learner/prior.py` fits them to 
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,10 @@ _WEB = [80, 443]
 _LOGINS = [21, 22, 23, 2222, 2323, 3389, 5900]
 _CHATTY_LOGINS = [25, 110, 143, 389, 445, 587, 993, 995, 1433, 1521, 3306, 5432, 5985, 5986, 6379]
 _REMOTE_CONTROL = [22, 23, 135, 445, 3389, 5900, 5985, 5986]
+# Other ICMP messages are replies and reports. The source port holds the type.
+_ASKING = ~col("proto").str.contains("icmp") | col("src_port").is_in([8, 13, 128])
+
+Value = pl.Expr | float
 
 
 class Behaviour(NamedTuple):
@@ -41,7 +46,7 @@ def rising(value: pl.Expr, none: float, full: float, least: float = 0) -> pl.Exp
     return least + (1 - least) * share
 
 
-def either(condition: pl.Expr, then: pl.Expr | float, otherwise: pl.Expr | float = 1) -> pl.Expr:
+def either(condition: pl.Expr, then: Value, otherwise: Value = 1) -> pl.Expr:
     return pl.when(condition).then(then).otherwise(otherwise)
 
 
@@ -59,12 +64,12 @@ def _beacon() -> pl.Expr:
     gaps = (col("run_calls") - 2).clip(0, RHYTHM_GAPS)
     rhythm = rising(gaps * (0.7 / col("run_jitter").clip(0.05)).log(), 3, 12)
     # An open page polls its site for hours, but not a bare address, an odd port or a dead server.
-    page = col("named") & _port.is_in(_WEB) & (_refused < 0.5)
-    length = col("run_length") * rising(col("run_size_jitter"), 0.05, 0.005, least=0.5)
-    lasting = either(page, rising(length, 0.5 * HOUR, 8 * HOUR), rising(length, 4 * MINUTE, HOUR))
+    page = col("named") & _port.is_in(_WEB) & (_refused < 0.5) & ~col("no_browser")
+    length = col("run_length") * rising(col("run_size_jitter"), 0.05, 0.005, least=0.7)
+    lasting = either(page, rising(length, HOUR, 8 * HOUR), rising(length, 4 * MINUTE, HOUR))
     unexplained = either(page | (_refused < 0.5), _new_destination, 0.9)
     # A visitor that calls like clockwork may be a monitor, or an implant that reports to our host.
-    visitor = 0.45 * rising(col("run_length"), HOUR, 2 * DAY) * (1 - _refused)
+    visitor = 0.45 * rising(col("run_length"), HOUR, DAY) * rising(col("run_calls"), 10, 200)
     return rhythm * either(_outbound, lasting * _rare * unexplained, visitor)
 
 
@@ -72,7 +77,7 @@ def _host_scan() -> pl.Expr:
     probed = col("day_hosts_probed")
     # On the Internet some servers are always down, so most of the attempts must fail.
     far = rising(probed, 15, 150) * rising(probed / col("day_hosts_new").clip(1), 0.2, 0.6)
-    return either(_inside & col("to_home"), rising(probed, 3, 14), far)
+    return either(_inside & col("to_home"), rising(probed, 4, 18), far)
 
 
 def _guessing() -> pl.Expr:
@@ -89,15 +94,17 @@ def _guessing() -> pl.Expr:
 def _upload() -> pl.Expr:
     sent = col("day_sent")
     lopsided = rising(sent / col("day_received").clip(1), 2, 8)
-    # A service that others use is no comfort if this host never did, and seldom goes out at all.
-    recluse = rising(col("host_destinations"), 60, 15) * _new_conversation
-    recluse *= rising(col("conversation_age"), 2 * DAY, DAY) * rising(sent, 20 * MB, 100 * MB)
+    # People share files, but a service that they use is no comfort when a server starts to.
+    server = rising(col("host_serving"), 0.2, 0.6) * _new_conversation
+    server *= rising(col("conversation_age"), 2 * DAY, DAY) * rising(sent, 20 * MB, 100 * MB)
     unknown = rising(col("destination_hosts"), 3, 1, least=0.1) * _new_destination
-    return lopsided * rising(sent, 6 * MB, 60 * MB) * pl.max_horizontal(unknown, recluse)
+    return lopsided * rising(sent, 6 * MB, 60 * MB) * pl.max_horizontal(unknown, server)
 
 
 def _lateral() -> pl.Expr:
-    return rising(col("day_hosts_new"), 1, 30) * rising(col("host_age"), 6 * HOUR, 2 * DAY)
+    # In a host's first days all its peers are new. And one that fails as often is scanning.
+    settled = rising(col("host_age"), 6 * HOUR, 4 * DAY)
+    return rising(col("day_hosts_new"), 1, 30) * settled * rising(col("day_hosts_probed"), 9, 4)
 
 
 BEHAVIOURS = (
@@ -105,7 +112,7 @@ BEHAVIOURS = (
         "beacon",
         (col("run_calls") > 3)
         & (col("run_jitter") < 0.7)
-        & (_outbound | ~_inside)
+        & (_outbound | (~_inside & ~FAILED))
         & ~_port.is_in([53, 123])
         & ~_lookup,
         _beacon(),
@@ -113,7 +120,7 @@ BEHAVIOURS = (
     ),
     Behaviour(
         "host scan",
-        (col("day_hosts_probed") > 3) & (FAILED | col("to_home")),
+        (col("day_hosts_probed") > 4) & (FAILED | col("to_home")),
         _host_scan(),
         ("host",),
         col("day_hosts_probed"),
@@ -135,10 +142,10 @@ BEHAVIOURS = (
     ),
     Behaviour(
         "web scan",
-        (col("day_refused") > 5) & col("http") & ~_outbound,
-        rising(col("day_refused"), 5, 30) * rising(_refused, 0.2, 0.5),
+        (col("day_names") > 4) & col("http") & ~_outbound,
+        rising(col("day_names"), 4, 25) * rising(_refused, 0.2, 0.5),
         ("host", "destination"),
-        col("day_refused"),
+        col("day_names"),
     ),
     Behaviour(
         "generated domains",
@@ -149,7 +156,7 @@ BEHAVIOURS = (
     ),
     Behaviour(
         "DNS tunnel",
-        (col("day_names") > 5) & _inside,
+        (col("day_names") > 5) & _inside & _lookup,
         rising(col("day_names"), 5, 40)
         * rising(col("day_names") / col("day_flows"), 0.2, 0.6)
         * _rare
@@ -181,10 +188,10 @@ BEHAVIOURS = (
     ),
     Behaviour(
         "flood",
-        (col("dst_flows_1m") > 500) & ~_lookup,
+        (col("dst_flows_1m") > 500) & (col("day_ports_probed") < 50) & ~_lookup,
         rising(pl.max_horizontal("repeats_1m", col("dst_flows_1m") * 0.2), 300, 3000)
         * rising(col("dst_failed_1m"), 0.1, 0.6, least=0.4),
-        ("destination", "port"),
+        ("destination",),
         col("dst_flows_1m"),
     ),
 )
@@ -196,6 +203,8 @@ SCHEMA = pl.Schema(
         "suspicion": pl.Float32(),
         "extent": pl.Float32(),
         "from_home": pl.Boolean(),
+        "named": pl.Boolean(),
+        "period": pl.Float32(),
     }
 )
 
@@ -205,21 +214,24 @@ def suspicions(flows: pl.DataFrame, home: Sequence[str]) -> pl.DataFrame:
     if not MEMORY.keys() <= set(flows.columns):
         return SCHEMA.to_frame()
     src, dst = Addresses.of(flows, "src"), Addresses.of(flows, "dst")
-    origin, status, login, queries = (
-        text_of(flows.schema, column)
-        for column in ("dst_name_from", "http_status", "ssh_outcome", "dns_queries")
-    )
+    text = partial(text_of, flows.schema)
+    origin, agent = text("dst_name_from"), text("http_user_agent")
     facts = flows.with_columns(
         row=pl.int_range(pl.len()),
         from_home=pl.Series(src.within(home)),
         to_home=pl.Series(dst.within(home)),
         # A flow that a proxy or resolver passed on has no memory: it counts as its client's.
-        judged=pl.Series(~dst.within([*MULTICAST, *UNASSIGNED])) & (col("day_flows") > 0),
+        judged=pl.Series(~dst.within([*MULTICAST, *UNASSIGNED])) & (col("day_flows") > 0) & _ASKING,
         named=origin.is_not_null(),
         proxied=origin.eq_missing("proxy"),
-        lookup=queries.is_not_null(),
-        http=status.is_not_null(),
-        login_failed=login.eq_missing("failure"),
+        lookup=text("dns_queries").is_not_null(),
+        http=text("http_status").is_not_null(),
+        login_failed=text("ssh_outcome").eq_missing("failure"),
+        # A browser says that it is one, and refuses a certificate that signs itself.
+        no_browser=(
+            (origin.eq_missing("http") & ~agent.str.starts_with("Mozilla/").fill_null(False))
+            | text("tls_validation").str.starts_with("self").fill_null(False)
+        ),
     )
     possible = facts.select((b.possible & col("judged")).alias(b.name) for b in BEHAVIOURS)
     shown = [
@@ -231,6 +243,8 @@ def suspicions(flows: pl.DataFrame, home: Sequence[str]) -> pl.DataFrame:
             suspicion=b.suspicion.fill_nan(0),
             extent=b.extent,
             from_home="from_home",
+            named="named",
+            period="run_period",
         )
         .cast(SCHEMA)
         .filter(col("suspicion") >= FAINT)
@@ -244,7 +258,6 @@ def subjects(flows: pl.DataFrame, shown: pl.DataFrame) -> pl.DataFrame:
     """`shown`, with hashes of what each behaviour is about.
 
     A `subject` knows a host by its address, and a `namesake` by its DHCP name where it has one.
-    A `case` is one host's part in a subject.
     """
     flows, odd = flows[shown["row"]], np.uint64(0x9E3779B97F4A7C15)
     domains = text_keys(destinations(flows)["domain"])
@@ -256,11 +269,12 @@ def subjects(flows: pl.DataFrame, shown: pl.DataFrame) -> pl.DataFrame:
         # Our own hosts share a verdict on a destination, and outsiders do not.
         "caller": source * ~shown["from_home"].to_numpy(),
     }
-    keys, codes = {}, shown["behaviour"].to_physical().to_numpy()
-    for column, host in (("subject", source), ("namesake", np.where(names, names, source))):
+    keys = {"host": source, "named_host": np.where(names, names, source)}
+    codes = shown["behaviour"].to_physical().to_numpy()
+    for column, host in (("subject", source), ("namesake", keys["named_host"])):
         keys[column] = kinds
         for part, values in (parts | {"host": host}).items():
             counts = np.array([part in behaviour.subject for behaviour in BEHAVIOURS])[codes]
             keys[column] = (keys[column] ^ values * counts) * odd
-    keys |= {"case": (keys["subject"] ^ source) * odd, "destination": parts["destination"]}
+    keys |= {name: parts[name] for name in ("destination", "port")}
     return shown.with_columns(pl.Series(name, values) for name, values in keys.items())

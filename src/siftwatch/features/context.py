@@ -7,13 +7,13 @@ import polars as pl
 
 from siftwatch.errors import SiftwatchError
 from siftwatch.features.addresses import Addresses, with_address_numbers
-from siftwatch.features.registry import CONTEXT
+from siftwatch.features.memory import FAILED, PORT, Memory, inputs_of
+from siftwatch.features.registry import CONTEXT, cached
 from siftwatch.features.windows import COLUMNS, LONG, MOST_FLOWS, SECOND, SPANS, Windows, slide
 from siftwatch.flows import is_flows
 
 HORIZON = SPANS[LONG]  # microseconds: a flow affects the context of no flow this much later
 INPUTS = ["ts", "src_ip", "dst_ip", "dst_port", "proto", "state", "dst_packets"]
-FAILED = ((pl.col("dst_packets") == 0) | (pl.col("state") == "REJ")).fill_null(False)
 
 # How much is remembered for the sake of flows that a live sensor logs late.
 _REMEMBERED, _REMEMBERED_FLOWS = 6 * 3600 * SECOND, 2 * MOST_FLOWS
@@ -24,19 +24,20 @@ class Context:
 
     If the batches follow on from each other, how they are cut makes no difference. A batch that
     reaches back before an earlier one is counted among the flows remembered so far.
-    `Context(state)` carries on from a saved `state`.
+    `Context(state, memory)` carries on from a saved `state`, and from a memory of earlier days.
     """
 
-    def __init__(self, state: pl.DataFrame | None = None) -> None:
+    def __init__(self, state: pl.DataFrame | None = None, memory: Memory | None = None) -> None:
+        self.memory = memory or Memory()
         self._seen = state if state is not None and state.height else None
         self._windows: Windows | None = None
         self._reached = 0  # the latest start in the windows
 
     @classmethod
-    def after(cls, earlier: Iterable[pl.DataFrame]) -> "Context":
+    def after(cls, earlier: Iterable[pl.DataFrame], memory: Memory) -> "Context":
         """One that has seen these flows, of which it needs the `INPUTS` columns."""
         states = [_as_state(flows) for flows in earlier]
-        return cls(pl.concat(states) if states else None)
+        return cls(pl.concat(states) if states else None, memory)
 
     @property
     def state(self) -> pl.DataFrame:
@@ -48,10 +49,10 @@ class Context:
 
     def annotate(self, flows: pl.DataFrame) -> pl.DataFrame:
         """The flows with their context columns. A feature table comes back as it is."""
-        return self.with_counts(flows) if is_flows(flows) else flows
+        return self.memory.annotate(self.with_counts(flows)) if is_flows(flows) else flows
 
     def with_counts(self, flows: pl.DataFrame) -> pl.DataFrame:
-        """The same, for a frame that may have only the `INPUTS` columns."""
+        """The same without the memory, for a frame that may have only the `INPUTS` columns."""
         flows = with_address_numbers(flows)
         new = _as_state(flows)
         values = dict(zip(COLUMNS, self._count(new), strict=True))
@@ -100,21 +101,19 @@ def with_context(flows: pl.DataFrame) -> pl.DataFrame:
         )
     if flows["ts"].is_sorted():
         return Context().annotate(flows)
-    order = np.argsort(flows["ts"].to_physical().to_numpy())
+    order = flows.select(pl.arg_sort_by("ts", "uid")).to_series().to_numpy()
     places = np.empty_like(order)
     places[order] = np.arange(len(order))
-    counted = Context().with_counts(flows.select(INPUTS)[order]).drop(INPUTS)
+    counted = Context().annotate(flows.select(inputs_of(flows.columns))[order]).select(*cached())
     return flows.with_columns(counted[places].get_columns())
 
 
 def _as_state(flows: pl.DataFrame) -> pl.DataFrame:
     """All that context needs to know of each flow."""
-    proto = pl.col("proto")
-    transport = (proto == "tcp").cast(pl.UInt64) + 2 * (proto == "udp").cast(pl.UInt64)
     return flows.select(
         start=pl.col("ts").dt.epoch("us"),
         src=pl.Series(Addresses.of(flows, "src").keys()),
         dst=pl.Series(Addresses.of(flows, "dst").keys()),
-        port=pl.col("dst_port").fill_null(0).cast(pl.UInt64) * 4 + transport.fill_null(0),
+        port=PORT,
         failed=FAILED,
     )

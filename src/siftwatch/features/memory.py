@@ -4,6 +4,9 @@ A destination is a registered domain where the flow names one, and otherwise an 
 conversation is a host, a destination and a port. The memory holds hashes of them, never the text.
 """
 
+from collections.abc import Iterable
+from functools import partial
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -20,10 +23,10 @@ FAILED = ((pl.col("dst_packets") == 0) | (pl.col("state") == "REJ")).fill_null(F
 _PROTO = pl.col("proto")
 _TRANSPORT = (_PROTO == "tcp").cast(pl.UInt64) + 2 * (_PROTO == "udp").cast(pl.UInt64)
 PORT = pl.col("dst_port").fill_null(0).cast(pl.UInt64) * 4 + _TRANSPORT.fill_null(0)
-INPUTS = [
+_INPUTS = [
     *FLOW_SCHEMA,
     *("src_name", "dst_name", "dst_name_from", "dns_queries", "dns_rcodes"),
-    *("http_status", "ssh_outcome", "unfinished"),
+    *("http_path", "http_status", "ssh_outcome", "unfinished"),
 ]
 LONG_NAME = 10  # characters in front of the registered domain, which are enough to carry data
 
@@ -54,6 +57,11 @@ class Memory:
         out = np.zeros((len(COLUMNS), flows.height + 80), np.float32)  # padded as in `Context`
         remember(*self._table, _as_records(flows), out)
         return flows.with_columns(map(pl.Series, COLUMNS, out[:, : flows.height]))
+
+
+def inputs_of(columns: Iterable[str]) -> list[str]:
+    """Those of a sensor's columns that the memory reads."""
+    return [name for name in columns if name in _INPUTS]
 
 
 def destinations(flows: pl.DataFrame) -> pl.DataFrame:
@@ -90,24 +98,26 @@ def text_keys(texts: pl.Series) -> NDArray[np.uint64]:
 
 
 def _as_records(flows: pl.DataFrame) -> NDArray:
-    queries, rcodes, status, login, src_name = (
-        text_of(flows.schema, column)
-        for column in ("dns_queries", "dns_rcodes", "http_status", "ssh_outcome", "src_name")
-    )
+    text = partial(text_of, flows.schema)
+    rcodes, login, not_served = text("dns_rcodes"), text("ssh_outcome"), text("http_status")
+    not_served = not_served.str.starts_with("4")
     domain, named = pl.col("domain"), destinations(flows)
     in_front = pl.col("name").str.len_bytes() - domain.str.len_bytes()
     is_long = pl.col("lookup") & (in_front > LONG_NAME)
-    ours = flows.select(name for name in INPUTS if name in flows.columns).hstack(named)
-    values = ours.with_columns(query=pl.when(is_long).then(queries)).select(
-        *("domain", "query", "indirect", "lookup", src_name),
+    ours = flows.select(inputs_of(flows.columns)).hstack(named)
+    query = pl.when(is_long).then(text("dns_queries")).when(not_served).then(text("http_path"))
+    values = ours.with_columns(query=query).select(
+        *("domain", "query", "indirect", "lookup", text("src_name")),
         public=pl.col("public") | pl.col("proxied"),
         port=PORT,
         start=pl.col("ts").dt.epoch("us") / 1e6,
         sent=pl.col("src_bytes").fill_null(0).clip(0),
         received=pl.col("dst_bytes").fill_null(0).clip(0),
-        names=pl.col("query").str.count_matches(domain, literal=True).fill_null(0),
+        names=pl.when("lookup")
+        .then(pl.col("query").str.count_matches(domain, literal=True).fill_null(0))
+        .otherwise(pl.col("query").is_not_null()),
         failed=FAILED,
-        refused=(FAILED | status.str.starts_with("4") | (login == "failure")).fill_null(False),
+        refused=(FAILED | not_served | (login == "failure")).fill_null(False),
         missing=(rcodes.str.starts_with("NXDOMAIN") & domain.is_not_null()).fill_null(False),
         unfinished=pl.col("unfinished").fill_null(False) if "unfinished" in ours.columns else False,
     )

@@ -45,7 +45,7 @@ CONTEXT = {
 # The memory over days. Behaviours are judged on these, and give their own reasons.
 MEMORY = {
     "host_age": Feature(unit="seconds"),
-    "host_destinations": Feature(),
+    "host_serving": Feature(unit="share"),
     "destination_age": Feature(unit="seconds"),
     "destination_hosts": Feature(),
     "conversation_age": Feature(unit="seconds"),
@@ -58,7 +58,7 @@ MEMORY = {
     "day_refused": Feature(),
     "day_sent": Feature(unit="bytes"),
     "day_received": Feature(unit="bytes"),
-    "day_names": Feature(),
+    "day_names": Feature(),  # long names looked up, or paths that a web server refused
     "day_ports_probed": Feature(),
     "day_hosts_probed": Feature(),
     "day_hosts_new": Feature(),

@@ -9,23 +9,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from siftwatch.features.reasons import MOST_USERS
 from siftwatch.jit import aligned_zeros, kernel, prefetch, scramble
 
 HOUR = 3600.0
 HALF_DAY = 12 * HOUR  # "today" is the present half of the UTC day and the one before it
 FORGOTTEN = 30 * 24 * HOUR  # a tally that has had no flow for this long starts again
 SETS, WAYS = 1 << 17, 8
-MOST_USERS = 5  # of a destination, that are counted
 RHYTHM_GAPS = 64  # a rhythm is averaged over about this many of the latest gaps
 
 # The rows of the kernel's output, in order.
 COLUMNS = (
-    *("host_age", "host_destinations", "destination_age", "destination_hosts", "conversation_age"),
+    *("host_age", "host_serving", "destination_age", "destination_hosts", "conversation_age"),
     *("run_calls", "run_length", "run_period", "run_jitter", "run_size_jitter"),
     *("day_flows", "day_refused", "day_sent", "day_received", "day_names"),
     *("day_ports_probed", "day_hosts_probed", "day_hosts_new", "day_domains_missing"),
 )
-_HOST_AGE, _DESTINATIONS, _DESTINATION_AGE, _USERS, _CONVERSATION_AGE = range(5)
+_HOST_AGE, _SERVING, _DESTINATION_AGE, _USERS, _CONVERSATION_AGE = range(5)
 _RUN, _DAY, _PORTS_PROBED, _HOSTS_PROBED, _HOSTS_NEW, _DOMAINS_MISSING = 5, 10, 15, 16, 17, 18
 
 # What the kernel needs of a flow. A key of 0 means that there is none.
@@ -99,6 +99,7 @@ def remember(
         host = tallies[_touch(table, _key(_HOST, identity), flow)]
         # An address is remembered too, since a later flow to it may come without its name.
         destination = tallies[_touch(table, _key(_DESTINATION, flow.dst), flow)]
+        _add(destination, 0, not flow.failed)
         if flow.domain:
             _add_user(destination, identity)
             kind = _LOOKED_UP if flow.lookup else _DESTINATION
@@ -107,8 +108,8 @@ def remember(
         conversation = tallies[_touch(table, key, flow)]
         new, fresh = conversation.idle == np.inf, conversation.idle >= HALF_DAY
 
-        host.total += new and flow.public
-        out[_HOST_AGE, i], out[_DESTINATIONS, i] = flow.start - host.first, host.total
+        served, made = _served(table, flow), _add(host, 1, 1)
+        out[_HOST_AGE, i], out[_SERVING, i] = flow.start - host.first, served / (served + made)
         out[_DESTINATION_AGE, i] = flow.start - destination.first
         out[_USERS, i] = _add_user(destination, identity)
         out[_CONVERSATION_AGE, i] = flow.start - conversation.first
@@ -162,6 +163,13 @@ def _identity(table: Any, flow: Any) -> np.uint64:
         name.link = name.link or (flow.src_name if address.total else address.link)
         address.link, address.total = name.link, 1
     return address.link
+
+
+@_step
+def _served(table: Any, flow: Any) -> float:
+    """How many connections the flow's source has accepted in its latest day as a destination."""
+    tally = table[0][_find(table, _key(_DESTINATION, flow.src))]
+    return _add(tally, 0, 0) if 0 <= flow.start - tally.last < HALF_DAY else 0
 
 
 @_step

@@ -15,6 +15,7 @@ from siftwatch.features.encoder import Encoder
 from siftwatch.labels import ATTACK, UNFAMILIAR
 from siftwatch.learner.grouping import group_rows
 from siftwatch.learner.method import Matrix, Model
+from siftwatch.learner.prior import LIKELY, NO_BEHAVIOURS, Prior, behaviours_of, likeliest
 
 _BLOCK = 1 << 16  # rows encoded at a time, so memory does not grow with the frame
 _FEWEST_NEAR_MISSES = 10  # in one group of near-identical flows
@@ -25,6 +26,7 @@ class Predictions(NamedTuple):
     suspects: NDArray[np.int64]  # the rows that are attacks or unfamiliar, in order
     families: pl.Series  # of each suspect; `UNFAMILIAR` where it is no known attack
     strengths: NDArray[np.float32]  # of each suspect: an attack's score, or else its unfamiliarity
+    behaviours: pl.DataFrame  # by `row`, the suspects' likely ones: see `Prior.update`
 
 
 @dataclass(frozen=True)
@@ -39,18 +41,27 @@ class Detector:
     model: Model
     family_names: tuple[str, ...]  # of classes 1 and up
     baseline: Baseline
+    prior: Prior | None = None  # of the default method, on a sensor's flows
 
     def score(self, flows: Any) -> NDArray[np.float64]:
         """One float per row; higher is more suspicious."""
-        return np.concatenate([self.model.score(X) for X in self._blocks(flows)], dtype=np.float64)
+        frame = self._frame(flows)
+        scores = np.concatenate([self.model.score(X) for X in self._blocks(frame)])
+        return self._lifted(scores, self._behaviours(frame)).astype(np.float64)
 
     def predict(self, flows: Any) -> NDArray[np.bool_]:
         """One bool per row; True is an attack."""
-        return np.concatenate([self._is_attack(self.model.score(X)) for X in self._blocks(flows)])
+        return self._is_attack(self.score(flows))
 
     def families(self, flows: Any) -> pl.Series:
         """The attack family that each row is most like, whether or not it is an attack."""
-        return self._name(np.concatenate([self.model.classify(X) for X in self._blocks(flows)]))
+        frame = self._frame(flows)
+        names = self._name(np.concatenate([self.model.classify(X) for X in self._blocks(frame)]))
+        if not self.prior:
+            return names
+        found = self.judge(frame)
+        attacks = (found.families != UNFAMILIAR).to_numpy()
+        return names.scatter(found.suspects[attacks], found.families.filter(attacks))
 
     def unfamiliar(self, flows: Any) -> NDArray[np.bool_]:
         """One bool per row; True is unlike anything in the pool."""
@@ -67,6 +78,7 @@ class Detector:
         blocks = [(self.model.score(X), self.model.unfamiliarity(X)) for X in self._blocks(frame)]
         scores, unfamiliarity = map(np.concatenate, zip(*blocks, strict=True))
         suspected = self._is_attack(scores) | (unfamiliarity > 0)
+        suspected[self._behaviours(frame).filter(pl.col("chance") > LIKELY)["row"]] = True
         near = np.flatnonzero(scores > self.model.near_miss)
         groups = group_rows(frame[near], self.encoder)
         suspected[near[np.bincount(groups)[groups] >= _FEWEST_NEAR_MISSES]] = True
@@ -77,8 +89,8 @@ class Detector:
 
         An unfamiliar flow's strength is its distance from the envelope as a multiple of the reach.
         """
-        blocks = []
-        for X in self._blocks(flows):
+        frame, blocks = self._frame(flows), []
+        for X in self._blocks(frame):
             scores, unfamiliarity = self.model.score(X), self.model.unfamiliarity(X)
             attack, classes = self._is_attack(scores), np.full(len(X), -1)
             if attack.any():
@@ -86,13 +98,32 @@ class Detector:
             strengths = np.where(attack, scores, unfamiliarity)
             blocks.append((scores, attack | (unfamiliarity > 1), classes, strengths))
         scores, flagged, classes, strengths = map(np.concatenate, zip(*blocks, strict=True))
-        rows = np.flatnonzero(flagged)
-        return Predictions(
-            scores.astype(np.float32),
-            rows,
-            self._name(classes[rows]),
-            strengths[rows].astype(np.float32),
+        shown = self._behaviours(frame)
+        scores, likely = self._lifted(scores, shown), shown.filter(pl.col("chance") > LIKELY)
+        at, answered = likely["row"].to_numpy(), likely["class"].to_numpy()
+        # An analyst's name for the very same thing comes first, then the model's, then our own.
+        classes[at] = np.where(answered > 0, answered, classes[at])
+        flagged[at], strengths[at] = True, scores[at]
+        rows, unnamed = np.flatnonzero(flagged), likely.filter(classes[at] < 0)
+        families = self._name(classes[rows]).scatter(
+            np.searchsorted(rows, unnamed["row"]), unnamed["behaviour"].cast(pl.String)
         )
+        return Predictions(
+            scores.astype(np.float32), rows, families, strengths[rows].astype(np.float32), likely
+        )
+
+    def _behaviours(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Each flow's likeliest behaviour, if it shows any."""
+        if not (self.prior and self.encoder.network):
+            return NO_BEHAVIOURS
+        return likeliest(self.prior.update(behaviours_of(frame, self.encoder.network.home)))
+
+    def _lifted(self, scores: NDArray, shown: pl.DataFrame) -> NDArray:
+        """The scores, raised to the behaviours' chances on a scale where the thresholds agree."""
+        rows, chances = shown["row"].to_numpy(), shown["chance"].to_numpy()
+        lifts = np.interp(chances, (0, LIKELY, 1), (0, self.model.threshold, 1))
+        scores[rows] = np.maximum(scores[rows], lifts)
+        return scores
 
     def _is_attack(self, scores: NDArray) -> NDArray[np.bool_]:
         return scores > self.model.threshold

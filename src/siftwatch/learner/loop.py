@@ -5,18 +5,21 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 from numpy.typing import ArrayLike
 
 from siftwatch.errors import SiftwatchError
 from siftwatch.features.baseline import Baseline, typical_rows
 from siftwatch.features.context import with_context
 from siftwatch.features.encoder import Encoder
+from siftwatch.features.reasons import reason
 from siftwatch.labels import BENIGN, read_label
 from siftwatch.learner.advice import Advice, Outcome, advise
 from siftwatch.learner.detector import Detector, as_frame
 from siftwatch.learner.grouping import Marks, group_rows
-from siftwatch.learner.method import Answers, Mask, Method, Model, Pool, Rows
+from siftwatch.learner.method import Answers, Mask, Method, Model, Picks, Pool, Rows
 from siftwatch.learner.methods import find_method
+from siftwatch.learner.prior import LIKELY, Prior, apart_by_subject, behaviours_of, leads
 from siftwatch.models.forest import take_rows
 
 
@@ -70,6 +73,10 @@ class Learner:
         alike = group_rows(self.flows, encoder, X) if kind.grouped or marked.any() else groups
         # An answer about an ordinary flow says nothing of a suspected one, so they part here.
         split = np.unique(2 * alike + marked, return_inverse=True)[1] if marked.any() else alike
+        self._shown = None
+        if kind.knows_behaviours and encoder.network:
+            self._shown = behaviours_of(self.flows, encoder.network.home)
+            split = apart_by_subject(split, self._shown)
         days = self.flows["ts"].dt.epoch("d").to_numpy() if encoder.network else 0 * groups
         groups = split if kind.grouped else groups
         pool = Pool(X, weights, groups, encoder.names, marked, alike, days - days.min())
@@ -78,6 +85,7 @@ class Learner:
         self._told: dict[int, tuple[str, float]] = {}
         self._expected: dict[int, bool] = {}
         self._model: Model | None = None
+        self._updated: pl.DataFrame | None = None
         self._detector: Detector | None = None
 
     def ask(self, n: int = 10) -> Rows:
@@ -104,9 +112,14 @@ class Learner:
         n = min(n, int(open_rows.sum()))
         if not n:
             return []
-        rows, reasons = self._method.choose(self.answers, self.model, open_rows, n)
+        rows, reasons = self._leads(n, open_rows, avoided)
+        if len(rows) < n and (rest := open_rows & ~np.isin(groups, groups[rows])).any():
+            more = self._method.choose(self.answers, self.model, rest, n - len(rows))
+            rows, reasons = np.append(rows, more.rows).astype(np.int64), reasons + more.reasons
         sizes = np.bincount(groups, self.pool.weights * open_rows)[groups[rows]].round().clip(1)
         flagged = self.model.score(take_rows(self.pool.X, rows)) > self.model.threshold
+        if (judged := self._judged()) is not None:
+            flagged |= np.isin(rows, judged.filter(pl.col("chance") > LIKELY)["row"])
         self._expected.update(zip(rows.tolist(), flagged.tolist(), strict=True))
         return list(map(Pick, rows.tolist(), map(int, sizes), reasons, flagged.tolist()))
 
@@ -130,7 +143,7 @@ class Learner:
         """Forget the answers to these rows."""
         for row in self._check_rows(rows).tolist():
             self._told.pop(row, None)
-        self._model = self._detector = None
+        self._model = self._detector = self._updated = None
         self._in_step = False
 
     @property
@@ -166,7 +179,12 @@ class Learner:
         """A detector that reflects every answer so far. Later answers do not change it."""
         if self._detector is None:
             self._detector = Detector(
-                self.method, self.encoder, self.model, self.families, self._baseline()
+                self.method,
+                self.encoder,
+                self.model,
+                self.families,
+                self._baseline(),
+                self._prior(),
             )
         return self._detector
 
@@ -197,6 +215,28 @@ class Learner:
                 self._encoded = _Encoded(encoder, pool, method)
             self._in_step = True
         return self._encoded
+
+    def _prior(self) -> Prior | None:
+        return None if self._shown is None else Prior.fit(self._shown, self.answers)
+
+    def _judged(self) -> pl.DataFrame | None:
+        """The behaviours in the pool, in the light of the answers."""
+        if self._shown is not None and self._updated is None:
+            self._updated = Prior.fit(self._shown, self.answers).update(self._shown)
+        return self._updated
+
+    def _leads(self, n: int, open_rows: Mask, avoided: Rows) -> Picks:
+        """The most suspicious behaviours. They take two questions in three while there are any."""
+        if (judged := self._judged()) is None or not self._method.grouped:
+            return Picks(np.empty(0, np.int64), [])
+        told, best = len(self._told), leads(judged, open_rows, avoided)
+        best = best.filter(pl.Series(self.pool.groups[best["row"]]).is_first_distinct())
+        best = best.head(sum(turn % 3 < 2 for turn in range(told, told + n)))
+        reasons = [
+            f"{reason(behaviour, self.flows.row(row, named=True))}."
+            for row, behaviour in best.select("row", "behaviour").rows()
+        ]
+        return Picks(best["row"].to_numpy(), reasons)
 
     def _baseline(self) -> Baseline:
         rows = typical_rows(self.flows, self.pool.weights * ~self.pool.suspected)

@@ -85,6 +85,7 @@ class Method(ABC):
     log_scale: ClassVar[bool] = True  # numbers pass through a logarithm before min-max scaling
     one_hot: ClassVar[bool] = True  # otherwise each category column holds integer codes
     grouped: ClassVar[bool] = False  # near-identical rows make one question
+    knows_behaviours: ClassVar[bool] = False  # on a sensor's flows, it starts from `prior.py`
 
     def __init__(self, pool: Pool, seed: int) -> None:
         self.pool = pool

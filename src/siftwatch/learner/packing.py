@@ -27,7 +27,9 @@ _SCHEMA = {
         "model": "model",
         "family_names": "family_names",
         "baseline": "baseline",
+        "prior": "prior",
     },
+    "Prior": {"keys": "keys", "classes": "classes", "extents": "extents", "odds": "odds"},
     "Encoder": {
         "network": "network",
         "numbers": "numbers",
@@ -106,6 +108,7 @@ def unpack(packed: bytes, name: str) -> Detector:
             raise SiftwatchError("a newer siftwatch wrote it; upgrade to use it")
         stored = document["detector"]
         stored.setdefault("baseline", stored.get("norms"))
+        stored.setdefault("prior", None)
         if document["format"] == 1:
             _from_format_1(stored)
         if network := stored["encoder"]["network"]:

@@ -10,6 +10,8 @@ from siftwatch.alerts.alert import Alert
 from siftwatch.alerts.intel import Intel
 from siftwatch.alerts.pipeline import Pipeline, Step, Tally, in_context, scored
 from siftwatch.alerts.rules import Rule
+from siftwatch.features.context import Context
+from siftwatch.features.memory import Memory
 from siftwatch.files import replacing
 from siftwatch.flows.sorting import sorted_by
 from siftwatch.learner.detector import Detector
@@ -27,13 +29,17 @@ def detect(
     scores: Path | None = None,
     intel: Intel | None = None,
     sensor: str | None = None,
+    memory: bytes = b"",
 ) -> Tally:
-    """Hand each finished alert to `emit`, and write each flow's score to `scores` as Parquet."""
-    pipeline = Pipeline(sensor=sensor)
+    """Hand each finished alert to `emit`, and write each flow's score to `scores` as Parquet.
+
+    `memory` is what the sensor's earlier logs left.
+    """
+    pipeline, context = Pipeline(sensor=sensor), Context(memory=Memory.inherited(memory))
 
     def steps(flows: Iterable[pl.DataFrame]) -> Iterator[Step]:
         ended: list[Alert] = []
-        for step in pipeline.run(scored(detector, in_context(flows), name, intel), rules):
+        for step in pipeline.run(scored(detector, in_context(flows, context), name, intel), rules):
             ended += [alert for alert in step.closed if not alert.rule]
             if len(ended) >= _AT_ONCE or not step.batch:
                 emit(ended)

@@ -16,6 +16,9 @@ import polars as pl
 from filelock import FileLock, Timeout
 
 from siftwatch.errors import SiftwatchError
+from siftwatch.features import registry
+from siftwatch.features.context import Context
+from siftwatch.features.memory import Memory
 from siftwatch.files import replacing, sweep
 
 FORMAT = 2
@@ -45,17 +48,19 @@ class Checkpoint:
         finally:
             lock.release()
 
-    def load(self) -> tuple[dict[str, Any], pl.DataFrame | None]:
-        """The saved state and the context's, both empty for a log never seen."""
+    def load(self) -> tuple[dict[str, Any], pl.DataFrame | None, Memory | None]:
+        """The saved state, the context's and the memory, all empty for a log never seen."""
         if not self.path.exists():
-            return {}, None
+            return {}, None, None
         # Damage to a zip's index can raise nearly anything.
         with self.path.open("rb") as file, suppress(Exception), zipfile.ZipFile(file) as archive:
             state = json.loads(archive.read("state.json"))
             if state["format"] == 1:
-                return _from_format_1(state), pl.read_ipc(archive.read("trail"))
+                return _from_format_1(state), pl.read_ipc(archive.read("trail")), None
             if state["format"] == FORMAT:
-                return state, pl.read_ipc(archive.read("context"))
+                remembered = state.get("features") == registry.version()
+                memory = Memory(archive.read("memory")) if remembered else None
+                return state, pl.read_ipc(archive.read("context")), memory
         raise SiftwatchError(
             f"{self.path}: this checkpoint is damaged, or from a newer siftwatch. "
             f"Give --from-start to read {self._log} again."
@@ -64,13 +69,15 @@ class Checkpoint:
     def due(self, urgent: bool) -> bool:
         return time.monotonic() >= (self._soonest if urgent else self._latest)
 
-    def save(self, state: dict[str, Any], context: pl.DataFrame) -> None:
+    def save(self, state: dict[str, Any], context: Context) -> None:
         began, packed = time.monotonic(), io.BytesIO()
-        context.write_ipc(packed, compression="lz4")
+        context.state.write_ipc(packed, compression="lz4")
+        state = {"format": FORMAT, "features": registry.version(), **state}
         with replacing(self.path) as file:
             with zipfile.ZipFile(file, "w") as archive:
-                archive.writestr("state.json", json.dumps({"format": FORMAT, **state}))
+                archive.writestr("state.json", json.dumps(state))
                 archive.writestr("context", packed.getbuffer())
+                archive.writestr("memory", context.memory.state)
             size = file.tell()
         ended = time.monotonic()
         self._soonest = ended + min(20 * (ended - began), _LONGEST_WAIT)

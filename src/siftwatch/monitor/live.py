@@ -21,6 +21,7 @@ from siftwatch.alerts.alert import Alert
 from siftwatch.alerts.pipeline import Pipeline, Scored, Tally, in_context, scored
 from siftwatch.alerts.suppression import hidden_alerts
 from siftwatch.features.context import Context
+from siftwatch.features.memory import Memory
 from siftwatch.flows import LiveLog, ReadOptions, ReadSummary, is_pipe
 from siftwatch.monitor.checkpoint import Checkpoint
 from siftwatch.monitor.health import Drift, Silence
@@ -98,10 +99,12 @@ class Watch:
 
     def _resume(self, from_start: bool) -> None:
         checkpoint = self._checkpoint
-        state, seen = checkpoint.load() if checkpoint and not from_start else ({}, None)
+        state, seen, memory = (
+            checkpoint.load() if checkpoint and not from_start else ({}, None, None)
+        )
         self._log = LiveLog(self._path, self._options, state.get("log"))
         self._context, self._pipeline = (
-            Context(seen),
+            Context(seen, memory or Memory.inherited(self._models.memory(self._sensor))),
             Pipeline(state.get("incidents"), self._sensor),
         )
         # For each open alert, the flows and the severity that it was last reported with.
@@ -176,7 +179,7 @@ class Watch:
                 "told": self._told,
                 "reported": sorted(self._ended),
             }
-            self._checkpoint.save(state, self._context.state)
+            self._checkpoint.save(state, self._context)
         if self._recording:
             self._recording.count_activity()
         self._unsaved = self._urgent = self._rotated = False

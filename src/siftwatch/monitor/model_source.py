@@ -13,8 +13,9 @@ from siftwatch.alerts.rules import Rule
 from siftwatch.errors import SiftwatchError
 from siftwatch.learner.detector import Detector
 from siftwatch.workspace import Workspace
-from siftwatch.workspace.export import load_exported
+from siftwatch.workspace.export import exported_memory, load_exported
 from siftwatch.workspace.knowledge import Knowledge
+from siftwatch.workspace.store import memories
 from siftwatch.workspace.store.database import now
 from siftwatch.workspace.store.rules import RuleStore
 
@@ -42,6 +43,10 @@ class ModelSource(ABC):
     @abstractmethod
     def rules(self) -> Sequence[Rule]:
         """Those in force now."""
+
+    @abstractmethod
+    def memory(self, sensor: str | None) -> bytes:
+        """What the logs that a sensor has added left behind: the state of a `Memory`."""
 
     def inform(self, alerts: Sequence[Alert]) -> None:
         """Give alerts their background, if there is a workspace to look it up in."""
@@ -88,6 +93,9 @@ class WorkspaceModels(ModelSource):
     def rules(self) -> Sequence[Rule]:
         return RuleStore(self.workspace.database).active()
 
+    def memory(self, sensor: str | None) -> bytes:
+        return memories.of_sensor(self.workspace.database, sensor)
+
     def inform(self, alerts: Sequence[Alert]) -> None:
         Knowledge(self.workspace.database).inform(alerts)
 
@@ -107,6 +115,9 @@ class FileModels(ModelSource):
 
     def rules(self) -> Sequence[Rule]:
         return [rule for rule in self._rules if not rule.expires or rule.expires > now()]
+
+    def memory(self, sensor: str | None) -> bytes:
+        return exported_memory(self._path, sensor)
 
     def _edition(self) -> object:
         try:

@@ -1,9 +1,9 @@
-"""One file for a sensor that has no workspace: a detector, the rules in force, and intel."""
+"""One file for a sensor that has no workspace: a detector, the rules, intel and the memory."""
 
 import io
 import json
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -13,11 +13,14 @@ import polars as pl
 from siftwatch.alerts.intel import Intel
 from siftwatch.alerts.rules import Rule
 from siftwatch.errors import SiftwatchError
+from siftwatch.features import registry
 from siftwatch.features.context import with_context
+from siftwatch.features.memory import Memory
 from siftwatch.files import replacing, spare_others
 from siftwatch.flows import FLOW_SCHEMA
 from siftwatch.learner.detector import Detector
 from siftwatch.learner.packing import pack, unpack
+from siftwatch.workspace.store.memories import meant
 from siftwatch.workspace.store.models import read_model
 
 _RULES, _INTEL = "rules.json", "intel.bin"
@@ -25,7 +28,11 @@ _INDICATOR = np.dtype([("prefix", "u1"), ("key", "<u8")])
 
 
 def export_model(
-    detector: Detector, rules: Sequence[Rule], path: Path, intel: Intel | None = None
+    detector: Detector,
+    rules: Sequence[Rule],
+    path: Path,
+    intel: Intel | None = None,
+    memories: Mapping[str, bytes] | None = None,
 ) -> None:
     if path.suffix != ".model":  # such a file may be damaged past knowing
         spare_others(path, rb"PK.{28}array0\.npy", "model")
@@ -35,6 +42,8 @@ def export_model(
         if intel:  # without its notes, which are readable
             keys = intel.table.select("prefix", "key").to_numpy(structured=True)
             archive.writestr(_INTEL, keys.astype(_INDICATOR).tobytes())
+        for sensor, state in (memories or {}).items() if detector.prior else ():
+            archive.writestr(_memory_folder() + sensor, state, compresslevel=1)
     with replacing(path) as file:
         file.write(packed.getvalue())
 
@@ -50,6 +59,22 @@ def load_exported(path: Path) -> tuple[Detector, list[Rule], Intel | None]:
         return detector, [Rule(**rule) for rule in listed], intel
     except Exception:
         raise SiftwatchError(f"{path}: this model is damaged. Export it again.") from None
+
+
+def exported_memory(path: Path, sensor: str | None) -> bytes:
+    """A sensor's memory. One from a release that remembered other things is left aside."""
+    folder, packed = _memory_folder(), read_model(path)
+    try:
+        with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+            known = [n.removeprefix(folder) for n in archive.namelist() if n.startswith(folder)]
+            sensor = meant(sensor, known)
+            return Memory(archive.read(folder + sensor)).state if sensor in known else b""
+    except Exception:
+        raise SiftwatchError(f"{path}: this model is damaged. Export it again.") from None
+
+
+def _memory_folder() -> str:
+    return f"memory-{registry.version():08x}/"
 
 
 def _intel(content: bytes) -> Intel:

@@ -18,6 +18,7 @@ from siftwatch.features.addresses import with_address_numbers
 from siftwatch.features.encoder import Encoder
 from siftwatch.flows import is_flows
 from siftwatch.learner.detector import Detector
+from siftwatch.learner.prior import WORTH_ASKING, behaviours_of
 from siftwatch.overlap import overlapped
 from siftwatch.progress import task
 from siftwatch.strategies.coreset import coreset
@@ -29,6 +30,7 @@ from siftwatch.workspace.store.sources import Added, Sources
 SIZE = 50_000
 WEIGHT, SUSPECTED = "_weight", "_suspected"
 _HINTS, _HINTS_EACH = 1000, 20  # flows with a signature that thinning spares; and of one signature
+_LEADS_EACH = 200  # subjects of one behaviour that it spares
 _STEP = 200_000  # flows taken in at a time
 # Two are cached: that of all sources, and that of the sources which the detector learns from.
 _LATEST, _EARLIER = "pool", "earlier pool"
@@ -134,6 +136,13 @@ def _thinned(pool: pl.DataFrame, home: tuple[str, ...]) -> pl.DataFrame:
         plain = with_address_numbers(plain)
     X, weights = Encoder.fit(plain, home=home).transform(plain), pool[WEIGHT].to_numpy()
     rows, weights = coreset(X, weights, SIZE, seed=round(weights.sum()))
+    if is_flows(plain):  # nor must the flow that best shows each behaviour be lost
+        shown = behaviours_of(plain, home).filter(pl.col("suspicion") >= WORTH_ASKING)
+        shown = shown.sort("from_home", "suspicion", "extent", "row")
+        shown = shown.unique("subject", keep="last", maintain_order=True)
+        shown = shown.filter(pl.int_range(pl.len()).reverse().over("behaviour") < _LEADS_EACH)
+        more = np.setdiff1d(shown["row"].to_numpy(), rows)
+        rows, weights = np.append(rows, more), np.append(weights, np.ones(len(more)))
     if is_flows(plain) and "signatures" in plain.columns:  # their features may be quite ordinary
         hinted = pool.with_row_index().drop_nulls("signatures")
         hinted = hinted.unique(["signatures", "src_ip"], keep="last", maintain_order=True)

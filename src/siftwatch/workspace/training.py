@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from siftwatch.errors import SiftwatchError
 from siftwatch.features.addresses import Addresses
 from siftwatch.features.baseline import Baseline
-from siftwatch.features.registry import CONTEXT
+from siftwatch.features.registry import cached
 from siftwatch.flows import is_flow, is_flows
 from siftwatch.labels import Family
 from siftwatch.learner.detector import Detector
@@ -191,5 +191,5 @@ def describe(flow: dict[str, Any], baseline: Baseline) -> tuple[dict[str, Any], 
 
 def own_columns(flow: dict[str, Any]) -> dict[str, Any]:
     """A stored flow as its source had it."""
-    added = {*_BOOKKEEPING, *(CONTEXT if is_flow(flow) else ())}
+    added = {*_BOOKKEEPING, *(cached() if is_flow(flow) else ())}
     return {name: value for name, value in flow.items() if name not in added}

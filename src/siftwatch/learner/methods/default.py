@@ -55,6 +55,7 @@ class Default(Method):
 
     model_type = ForestModel
     grouped = True
+    knows_behaviours = True
 
     explore_every = (3, 6)  # one question in so many goes by distance alone: opening, then later
     common = 0.15  # the share of likely attacks at which attacks are no longer rare

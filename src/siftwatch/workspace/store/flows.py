@@ -76,7 +76,7 @@ class FlowStore:
     """The parts as they were listed when it was made. Changes to `parts` count on `commit`."""
 
     def __init__(self, database: Database, parts: Sequence[Part] | None = None) -> None:
-        self._db, self.folder = database, database.folder / "flows"
+        self.database, self.folder = database, database.folder / "flows"
         self._listed = self._list() if parts is None else list(parts)
         self.parts = list(self._listed)
 
@@ -102,7 +102,7 @@ class FlowStore:
     def scan(self, parts: Iterable[Part]) -> pl.LazyFrame:
         """Sensors differ in their extra columns; a flow has null in those that its own lacks."""
         if not (scans := [pl.scan_parquet(self._checked(part), glob=False) for part in parts]):
-            raise no_flows(self._db)
+            raise no_flows(self.database)
         return pl.concat(scans, how="diagonal_relaxed")
 
     def read(self, part: Part, columns: Sequence[str] | None = None) -> pl.DataFrame:
@@ -131,9 +131,9 @@ class FlowStore:
 
     def number(self, count: int) -> Rows:
         """Row numbers that have never been used."""
-        with self._db.writing():
-            first = self._db.setting("next_row", 0)
-            self._db.store_settings({"next_row": first + count})
+        with self.database.writing():
+            first = self.database.setting("next_row", 0)
+            self.database.store_settings({"next_row": first + count})
         return np.arange(first, first + count)
 
     def write(
@@ -157,7 +157,7 @@ class FlowStore:
         self.parts = [part for part in self.parts if part not in gone] + list(new)
 
     def commit(self) -> None:
-        with self._db.writing() as connection:
+        with self.database.writing() as connection:
             gone, new = set(self._listed) - set(self.parts), set(self.parts) - set(self._listed)
             connection.executemany("DELETE FROM parts WHERE file = ?", ([p.file] for p in gone))
             connection.executemany("REPLACE INTO parts VALUES (?,?,?,?,?,?,?,?,?,?)", new)
@@ -168,7 +168,7 @@ class FlowStore:
         For that the caller must hold the lock on adding. Samples are written only while the
         database is held, so holding it here keeps their writers out.
         """
-        with self._db.writing():
+        with self.database.writing():
             self.sweep_all_but({part.file for part in self._list()}, added)
 
     def sweep_all_but(self, listed: set[str], added: bool = True) -> None:
@@ -176,16 +176,18 @@ class FlowStore:
         sweep(self.folder, stems + r"-[0-9a-f]{8}\.parquet", listed)
 
     def _list(self) -> list[Part]:
-        return [Part(*row) for row in self._db.rows("SELECT * FROM parts ORDER BY first, file")]
+        return [
+            Part(*row) for row in self.database.rows("SELECT * FROM parts ORDER BY first, file")
+        ]
 
     def _checked(self, part: Part) -> Path:
         path = self.folder / part.file
         with suppress(FileNotFoundError):
             if path.stem.endswith(_file_checksum(path.absolute(), path.stat().st_ctime_ns)):
                 return path.absolute()
-        if not self._db.value("SELECT 1 FROM parts WHERE file = ?", part.file):
-            raise Replaced(f"{self._db.folder}: its flows keep changing. Try again.")
-        raise Damaged.of(self._db.folder, path, "this file of flows is missing or damaged")
+        if not self.database.value("SELECT 1 FROM parts WHERE file = ?", part.file):
+            raise Replaced(f"{self.database.folder}: its flows keep changing. Try again.")
+        raise Damaged.of(self.database.folder, path, "this file of flows is missing or damaged")
 
 
 @retrying

@@ -77,7 +77,7 @@ def _rebuild_context(database: Database) -> None:
 
 
 def _with_all_columns(flows: pl.DataFrame) -> pl.DataFrame:
-    missing = [name for name in registry.CONTEXT if name not in flows.columns]
+    missing = [name for name in registry.cached() if name not in flows.columns]
     return flows.with_columns(pl.lit(None, pl.Float32).alias(name) for name in missing)
 
 
@@ -138,7 +138,7 @@ class _Format1:
                         )
                     )
                     self.spared.append(flows.filter(starts < whole_from))
-                    flows = flows.filter(starts >= whole_from).drop(registry.CONTEXT, strict=False)
+                    flows = flows.filter(starts >= whole_from).drop(registry.cached(), strict=False)
                 yield flows
                 advance(part.flows)
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from siftwatch.features.addresses import NUMBER_COLUMNS
-from siftwatch.features.registry import CONTEXT
+from siftwatch.features.registry import cached
 from siftwatch.flows import FLOW_SCHEMA
 from siftwatch.workspace.store.answers import AnswerLog
 from siftwatch.workspace.store.database import Database
@@ -101,7 +101,7 @@ def best(candidates: pl.DataFrame) -> pl.DataFrame:
 
 def conform(flows: pl.DataFrame) -> pl.DataFrame:
     """The flows with every column that a sample has, and null in those that they lack."""
-    schema = {**FLOW_SCHEMA, **dict.fromkeys(CONTEXT, pl.Float32()), **MERITS}
+    schema = {**FLOW_SCHEMA, **dict.fromkeys(cached(), pl.Float32()), **MERITS}
     return flows.drop(NUMBER_COLUMNS, strict=False).with_columns(
         (pl.col(name) if name in flows.columns else pl.lit(None)).cast(kind).alias(name)
         for name, kind in schema.items()

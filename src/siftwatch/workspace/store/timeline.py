@@ -1,7 +1,8 @@
 """Keeping a sensor's parts in time order, with the right context, as flows come and go.
 
-A flow changes the context of the hour after its start, so only the parts that reach into such an
-hour are written again. Small parts next to a change are merged on the way.
+A flow changes what is remembered ever after, so all the parts from a change on are written again.
+For a log that follows the others, that is the last part at most. Small parts next to a change are
+merged on the way.
 """
 
 import math
@@ -17,6 +18,7 @@ from siftwatch.features.windows import MOST_FLOWS
 from siftwatch.flows import is_flows
 from siftwatch.flows.sorting import BATCH_ROWS, cut_between_keys
 from siftwatch.overlap import result
+from siftwatch.workspace.store import memories
 from siftwatch.workspace.store.flows import ROW, FlowStore, Part, order_key, stacked
 from siftwatch.workspace.store.rows import RowSet
 
@@ -41,7 +43,7 @@ def rewrite(
                 until = parts[place + 1].first if place + 1 < len(parts) else math.inf
             if (
                 incoming.next_key >= until
-                and part.first >= out.unaffected_from
+                and not out.changed
                 and not (small and out.unwritten)
                 and part.features == registry.version()
                 and not dropped & part.rows
@@ -97,15 +99,14 @@ class _Output:
         self._writing: Future[Part] | None = None
         self._context: Context | None = None
         self.unwritten: list[pl.DataFrame] = []
-        self.unaffected_from = -math.inf  # the first start whose context no change has reached
+        self.changed = False  # whether a sensor's flow has come or gone so far
 
     def keep(self, part: Part) -> None:
         self.finish().append(part)
         self._context = None
 
     def push(self, flows: pl.DataFrame, changed: pl.DataFrame) -> None:
-        if changed.height and is_flows(changed):
-            self.unaffected_from = max(self.unaffected_from, _keys(changed)[-1] + HORIZON)
+        self.changed |= bool(changed.height) and is_flows(changed)
         if flows.height:
             self.unwritten.append(flows)
         if sum(map(len, self.unwritten)) >= BATCH_ROWS:
@@ -122,7 +123,9 @@ class _Output:
         unwritten, self.unwritten = stacked(self.unwritten), []
         for flows in cut_between_keys(unwritten, order_key(unwritten)):
             if is_flows(flows):
-                self._context = self._context or Context.after(self._leading_up_to(_keys(flows)[0]))
+                self._context = self._context or Context.after(
+                    self._leading_up_to(_keys(flows)[0]), memories.after(self._store, self._parts)
+                )
                 flows = self._context.annotate(flows).drop(NUMBER_COLUMNS)
             self._wait()
             self._writing = self._thread.submit(self._store.write, flows, self._sensor)

@@ -1,0 +1,154 @@
+"""The built-in suspicions, as a prior that the answers update.
+
+An answer on a flow that shows a behaviour does three things. It settles that behaviour's subject,
+such as one destination's beacons. It says something of beacons with the same period. And it moves
+the odds of the whole behaviour a little, so that no number of benign answers can switch that off.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from polars import col
+
+from siftwatch.features.behaviours import NAMES, either, subjects, suspicions
+from siftwatch.learner.method import Answers, Mask, Rows
+
+LIKELY = 0.5  # a chance above it is an alert
+WORTH_ASKING = 0.2
+CONFIRMED, CLEARED = 0.95, 0.02  # the chance of a subject that has been answered
+OUTGROWN = 4  # times the extent that was called benign: so much more is judged anew
+INERTIA = 6  # the built-in odds of a behaviour weigh as much as so many answered attacks
+ODDS = (0.6, 1.2)  # how far the answers can move them
+SAME_PERIOD_ODDS = 4  # for a beacon that keeps time like one answered as an attack
+MOST_OUTSIDERS = 8  # questions on each behaviour of outsiders, who never run out
+NO_BEHAVIOURS = pl.DataFrame(
+    schema={"row": pl.Int64, "behaviour": NAMES, "chance": pl.Float32, "class": pl.Int64}
+)
+
+_ODD = 0x9E3779B97F4A7C15
+_KIND = pl.format("{}{}", "behaviour", either(col("from_home"), pl.lit(""), pl.lit(" by outsider")))
+
+
+@dataclass(frozen=True)
+class Prior:
+    keys: NDArray[np.uint64]  # hashes of what has been answered, in order
+    classes: Rows  # of the latest answer on each
+    extents: NDArray[np.float32]  # the greatest that was answered
+    odds: dict[str, float]  # factors, by behaviour and direction
+
+    def __post_init__(self) -> None:
+        if not len(self.keys) == len(self.classes) == len(self.extents):  # they may be from a file
+            raise ValueError("the prior's tables differ in length")
+
+    @classmethod
+    def fit(cls, shown: pl.DataFrame, answers: Answers) -> "Prior":
+        """`shown` is what `behaviours_of` gives for the pool."""
+        told = pl.DataFrame({"row": answers.rows, "class": answers.classes})
+        told = told.join(shown, on="row", maintain_order="left_right")
+        attack = col("class") > 0
+        # An attack teaches only the behaviour that it shows most. A benign flow clears them all.
+        told = told.filter(~attack | (col("suspicion") == col("suspicion").max().over("row")))
+        timed = told.filter(behaviour="beacon")
+        keyed = [
+            *(told.with_columns(key=name) for name in ("subject", "namesake")),
+            *(
+                timed.with_columns(key=either(attack, _timing(None, step), _timing(host, step)))
+                for host in ("host", "named_host")
+                for step in (-1, 0, 1)
+            ),
+        ]
+        table = (
+            pl.concat(keyed)
+            .drop_nulls("key")
+            .join(told.select("row").unique(maintain_order=True).with_row_index(), on="row")
+            .group_by("key")
+            .agg(col("class").sort_by("index").last(), pl.max("extent"))
+            .sort("key")
+        )
+        # Attacks found over attacks expected, among the subjects answered: a gamma-Poisson update.
+        factor = (attack.sum() + INERTIA) / (pl.sum("suspicion") + INERTIA)
+        cases = told.unique("subject", keep="last", maintain_order=True)
+        odds = cases.group_by(_KIND).agg(factor.clip(*ODDS)).sort("behaviour")
+        return cls(*(column.to_numpy() for column in table), dict(odds.rows()))
+
+    def update(self, shown: pl.DataFrame) -> pl.DataFrame:
+        """`shown` with each `chance`, and the `class` of the answer that settles it, or -1."""
+        suspicion = col("suspicion")
+        odds = _KIND.replace_strict(self.odds, default=1.0, return_dtype=pl.Float64)
+        odds *= either(self._verdict(_timing(None)) > 0, SAME_PERIOD_ODDS)
+        keys = col("namesake"), col("subject"), _timing("named_host"), _timing("host")
+        chance = (
+            pl.when(col("class") > 0)
+            .then(suspicion.clip(CONFIRMED))
+            .when(col("class") == 0)
+            .then(CLEARED)
+            .otherwise(odds * suspicion / (odds * suspicion + 1 - suspicion))
+        )
+        settled = shown.with_columns(pl.coalesce(*map(self._verdict, keys), -1).alias("class"))
+        return settled.with_columns(chance=chance.cast(pl.Float32))
+
+    def _verdict(self, key: pl.Expr) -> pl.Expr:
+        """The class of the answer on a key, or null."""
+        if not len(self.keys):
+            return pl.lit(None, pl.Int64)
+        answered, extent = (
+            key.replace_strict(pl.Series(self.keys), pl.Series(values), default=None)
+            for values in (self.classes, self.extents)
+        )
+        return pl.when((answered > 0) | (col("extent") <= OUTGROWN * extent)).then(answered)
+
+
+def behaviours_of(flows: pl.DataFrame, home: Sequence[str]) -> pl.DataFrame:
+    """A row for each behaviour that a flow shows, with its built-in suspicion and its subject."""
+    return subjects(flows, suspicions(flows, home))
+
+
+def likeliest(judged: pl.DataFrame) -> pl.DataFrame:
+    """Of what `Prior.update` gave, each flow's likeliest behaviour, by row."""
+    return judged.sort("row", "chance", maintain_order=True).unique(
+        "row", keep="last", maintain_order=True
+    )
+
+
+def apart_by_subject(groups: Rows, shown: pl.DataFrame) -> Rows:
+    """The groups, split so that a beacon does not share an answer with its host's browsing."""
+    clear = shown.filter(col("suspicion") >= WORTH_ASKING).sort("suspicion", maintain_order=True)
+    clear, subject = clear.unique("row", keep="last"), np.zeros(len(groups), np.int64)
+    subject[clear["row"]] = clear["subject"].rank("dense")
+    return np.unique(groups * (subject.max() + 1) + subject, return_inverse=True)[1]
+
+
+def leads(judged: pl.DataFrame, open_rows: Mask, avoided: Rows) -> pl.DataFrame:
+    """One flow of each unanswered subject that is worth a question, the best first.
+
+    It is the flow with the fullest evidence. Each subject of a behaviour counts for less than the
+    one before, so a hundred password guessers do not keep a beacon waiting.
+    """
+    settled = judged.filter(col("class") >= 0).group_by(kind=_KIND).agg(told=pl.n_unique("subject"))
+    held = col("row").is_in(avoided).any().over("subject")
+    best = (
+        judged.filter(~held, open_rows[judged["row"].to_numpy()], col("class") < 0)
+        .filter(col("chance") >= WORTH_ASKING)
+        .sort("chance", "extent", "row", descending=True)
+        .unique("subject", keep="first", maintain_order=True)
+        .unique("row", keep="first", maintain_order=True)
+        .with_columns(kind=_KIND)
+        .join(settled, on="kind", how="left", maintain_order="left")
+        .with_columns(place=pl.int_range(pl.len()).over("kind") + col("told").fill_null(0))
+        .filter(col("from_home") | (col("place") < MOST_OUTSIDERS))
+    )
+    return best.sort(col("chance") / (2 + col("place")), descending=True, maintain_order=True)
+
+
+def _timing(host: str | None, step: int = 0) -> pl.Expr:
+    """A key for beacons of one port and period, give or take a tenth for each step.
+
+    With a `host` it is for that host's calls to bare addresses, as to a relay that moves daily.
+    """
+    period = (col("period").clip(1).log(1.1).round() + step + 1).cast(pl.UInt64)
+    key = (period * 65536 + col("port") + 1) * pl.lit(_ODD, pl.UInt64)
+    key = pl.when(~col("named")).then(key.xor(col(host))) if host else key
+    return pl.when(col("behaviour") == "beacon", "from_home").then(key)

@@ -1,0 +1,77 @@
+"""The memory that a sensor's added flows leave. Snapshots spare reading them all again."""
+
+import hashlib
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+
+from siftwatch.errors import SiftwatchError
+from siftwatch.features.memory import Memory, inputs_of
+from siftwatch.workspace.store.database import Database
+from siftwatch.workspace.store.flows import DAY, FlowStore, Part, retrying
+from siftwatch.workspace.store.sources import DEFAULT_SENSOR
+
+_DIGEST = 32  # bytes that say after which parts a snapshot was taken
+
+
+def after(store: FlowStore, parts: Sequence[Part]) -> Memory:
+    """The memory after the first parts of a sensor's timeline.
+
+    Two snapshots are kept: the latest, and one a day before it. The next log usually reaches back a
+    little, with flows that were logged when they ended, and then starts from the earlier one.
+    """
+    if not parts:
+        return Memory()
+    database, digests = store.database, _digests(parts)
+    earlier, latest = (f"{which} memory of {parts[0].sensor}" for which in ("earlier", "latest"))
+    done, state = max(_snapshot(database, name, digests) for name in (earlier, latest))
+    settled = sum(part.last < parts[-1].last - DAY for part in parts)
+    memory = Memory(state)
+    for count, part in enumerate(parts[done:], done):
+        if count == settled > 0:
+            _save(database, earlier, digests[count], memory)
+        memory.annotate(store.read(part, inputs_of(store.scan([part]).collect_schema())))
+    if done < len(parts):
+        _save(database, latest, digests[-1], memory)
+    return memory
+
+
+@retrying
+def of_sensor(database: Database, sensor: str | None) -> bytes:
+    """The state after all that a sensor has added."""
+    store = FlowStore(database)
+    if database.setting("columns") != "flows":
+        return b""
+    return after(store, store.timeline(meant(sensor, store.sensors))).state
+
+
+def of_all(database: Database) -> dict[str, bytes]:
+    return {sensor: of_sensor(database, sensor) for sensor in FlowStore(database).sensors}
+
+
+def meant(sensor: str | None, known: Sequence[str]) -> str:
+    """Whose memory to use. Where there is only one sensor, it need not be named."""
+    return sensor or (known[0] if len(known) == 1 else DEFAULT_SENSOR)
+
+
+def _digests(parts: Sequence[Part]) -> list[bytes]:
+    """Of none of the parts, of the first, of the first two, and so on."""
+    digests = [bytes(_DIGEST)]
+    for part in parts:
+        digests.append(
+            hashlib.sha256(digests[-1] + f"{part.file} {part.features}".encode()).digest()
+        )
+    return digests
+
+
+def _snapshot(database: Database, name: str, digests: list[bytes]) -> tuple[int, bytes]:
+    """How many of the parts it covers, and its state. One that is damaged covers none."""
+    with suppress(TypeError, ValueError, zlib.error):
+        blob = database.derived(name) or b""
+        return digests.index(blob[:_DIGEST]), zlib.decompress(blob[_DIGEST:])
+    return 0, b""
+
+
+def _save(database: Database, name: str, digest: bytes, memory: Memory) -> None:
+    with suppress(SiftwatchError):  # it is only a cache, and `detect` must work on a full disk
+        database.store_derived(name, digest + zlib.compress(memory.state, 1))

@@ -42,6 +42,7 @@ from siftwatch.overlap import overlapped
 _MOST_THREADS = 4  # sorting and context have threads of their own, and feed about this many
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _BACKGROUND = ["host scan", "port scan", "password guessing", "web scan"]  # of the Internet
+_IN_DNS = ["generated domains", "DNS tunnel"]
 _MEMBERS = pl.Schema(
     {"_position": pl.Int64, "_family": pl.String, "_rule": pl.UInt64, "alert": pl.String}
 )
@@ -185,7 +186,7 @@ def _score(detector: Detector, intel: Intel | None, name: object, flows: pl.Data
             proxied = suspects["dst_name_from"].eq_missing("proxy").to_numpy()
             dst_keys = np.where(proxied, content_hashes(suspects.select("dst_name")), dst_keys)
         if detector.prior:
-            src_keys, dst_keys = _behaviour_keys(shown, families, src_keys, dst_keys)
+            src_keys, dst_keys = _behaviour_keys(shown, src_keys, dst_keys)
         # An outsider's scan, or an attempt that nothing answered, can wait until morning.
         routine = FAILED | shown["behaviour"].is_in(_BACKGROUND).fill_null(False)
         severity = pl.when(routine & pl.Series(~src.within(network.home))).then(2).otherwise(1)
@@ -207,17 +208,17 @@ def _score(detector: Detector, intel: Intel | None, name: object, flows: pl.Data
 
 
 def _behaviour_keys(
-    shown: pl.DataFrame, families: pl.Series, sources: NDArray, targets: NDArray
+    shown: pl.DataFrame, sources: NDArray, targets: NDArray
 ) -> tuple[NDArray, NDArray]:
-    """What joins the flows of a built-in family into incidents.
+    """What joins the flows that show a behaviour into incidents.
 
-    The target is the domain, and not the resolver or one of its many addresses. A host's beacons
-    are one incident only if they have a like period, as one that rotates its domains does.
+    The target of a lookup is the domain, and not the resolver. A host's beacons are one incident
+    only if they have a like period, as one that rotates its domains does.
     """
-    own = (shown["behaviour"].cast(pl.String) == families).fill_null(False).to_numpy()
     pace = pl.when(behaviour="beacon").then(pl.col("period").log(4).floor().cast(pl.UInt64))
-    pace, domains = shown.select(pace, "destination").fill_null(0)
-    return sources + own * pace.to_numpy() * _ODD, np.where(own, domains, targets)
+    domain = pl.when(pl.col("behaviour").is_in(_IN_DNS)).then("destination")
+    paces, domains = (column.to_numpy() for column in shown.select(pace, domain).fill_null(0))
+    return sources + paces * _ODD, np.where(domains, domains, targets)
 
 
 def _with_hits(

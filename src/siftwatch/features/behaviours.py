@@ -67,7 +67,7 @@ def _beacon() -> pl.Expr:
     page = col("named") & _port.is_in(_WEB) & (_refused < 0.5) & ~col("no_browser")
     length = col("run_length") * rising(col("run_size_jitter"), 0.05, 0.005, least=0.7)
     lasting = either(page, rising(length, HOUR, 8 * HOUR), rising(length, 4 * MINUTE, HOUR))
-    unexplained = either(page | (_refused < 0.5), _new_destination, 0.9)
+    unexplained = pl.max_horizontal(_new_destination, either(_refused < 0.5, 0, 0.9))
     # A visitor that calls like clockwork may be a monitor, or an implant that reports to our host.
     visitor = 0.45 * rising(col("run_length"), HOUR, DAY) * rising(col("run_calls"), 10, 200)
     return rhythm * either(_outbound, lasting * _rare * unexplained, visitor)

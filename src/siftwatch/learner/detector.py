@@ -16,8 +16,10 @@ from siftwatch.labels import ATTACK, UNFAMILIAR
 from siftwatch.learner.grouping import group_rows
 from siftwatch.learner.method import Matrix, Model
 from siftwatch.learner.prior import LIKELY, NO_BEHAVIOURS, Prior, behaviours_of, likeliest
+from siftwatch.models.forest import take_rows
 
 _BLOCK = 1 << 16  # rows encoded at a time, so memory does not grow with the frame
+_CLOSE_RESEMBLANCE = 0.8  # a score
 _FEWEST_NEAR_MISSES = 10  # in one group of near-identical flows
 
 
@@ -46,7 +48,7 @@ class Detector:
     def score(self, flows: Any) -> NDArray[np.float64]:
         """One float per row; higher is more suspicious."""
         frame = self._frame(flows)
-        scores = np.concatenate([self.model.score(X) for X in self._blocks(frame)])
+        scores = np.concatenate([self._score(X) for X in self._blocks(frame)])
         return self._lifted(scores, self._behaviours(frame)).astype(np.float64)
 
     def predict(self, flows: Any) -> NDArray[np.bool_]:
@@ -91,7 +93,7 @@ class Detector:
         """
         frame, blocks = self._frame(flows), []
         for X in self._blocks(frame):
-            scores, unfamiliarity = self.model.score(X), self.model.unfamiliarity(X)
+            scores, unfamiliarity = self._score(X), self.model.unfamiliarity(X)
             attack, classes = self._is_attack(scores), np.full(len(X), -1)
             if attack.any():
                 classes[attack] = self.model.classify(X.T.compress(attack, axis=1).T)
@@ -100,9 +102,10 @@ class Detector:
         scores, flagged, classes, strengths = map(np.concatenate, zip(*blocks, strict=True))
         shown = self._behaviours(frame)
         scores, likely = self._lifted(scores, shown), shown.filter(pl.col("chance") > LIKELY)
-        at, answered = likely["row"].to_numpy(), likely["class"].to_numpy()
-        # An analyst's name for the very same thing comes first, then the model's, then our own.
-        classes[at] = np.where(answered > 0, answered, classes[at])
+        at, answered = likely["row"].to_numpy(), likely["family"].to_numpy()
+        # An analyst's name for the behaviour comes first, then the model's, then our own.
+        guessed = np.isin(classes[at], self.prior.behavioural if self.prior else ())
+        classes[at] = np.where((answered > 0) | guessed, answered, classes[at])
         flagged[at], strengths[at] = True, scores[at]
         rows, unnamed = np.flatnonzero(flagged), likely.filter(classes[at] < 0)
         families = self._name(classes[rows]).scatter(
@@ -111,6 +114,17 @@ class Detector:
         return Predictions(
             scores.astype(np.float32), rows, families, strengths[rows].astype(np.float32), likely
         )
+
+    def _score(self, X: Matrix) -> NDArray:
+        """The model's scores. Some families show only over many flows, and one of a beacon's looks
+        like any page view. A lone flow must resemble such a family closely to count as one.
+        """
+        scores, threshold = self.model.score(X), self.model.threshold
+        if self.prior and len(self.prior.behavioural):
+            rows = np.flatnonzero((scores > threshold) & (scores < _CLOSE_RESEMBLANCE))
+            rows = rows[np.isin(self.model.classify(take_rows(X, rows)), self.prior.behavioural)]
+            scores[rows] *= threshold / _CLOSE_RESEMBLANCE
+        return scores
 
     def _behaviours(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Each flow's likeliest behaviour, if it shows any."""

@@ -19,7 +19,7 @@ from siftwatch.learner.detector import Detector, as_frame
 from siftwatch.learner.grouping import Marks, group_rows
 from siftwatch.learner.method import Answers, Mask, Method, Model, Picks, Pool, Rows
 from siftwatch.learner.methods import find_method
-from siftwatch.learner.prior import LIKELY, Prior, apart_by_subject, behaviours_of, leads
+from siftwatch.learner.prior import Prior, apart_by_subject, behaviours_of, leads
 from siftwatch.models.forest import take_rows
 
 
@@ -85,7 +85,6 @@ class Learner:
         self._told: dict[int, tuple[str, float]] = {}
         self._expected: dict[int, bool] = {}
         self._model: Model | None = None
-        self._updated: pl.DataFrame | None = None
         self._detector: Detector | None = None
 
     def ask(self, n: int = 10) -> Rows:
@@ -117,9 +116,10 @@ class Learner:
             more = self._method.choose(self.answers, self.model, rest, n - len(rows))
             rows, reasons = np.append(rows, more.rows).astype(np.int64), reasons + more.reasons
         sizes = np.bincount(groups, self.pool.weights * open_rows)[groups[rows]].round().clip(1)
-        flagged = self.model.score(take_rows(self.pool.X, rows)) > self.model.threshold
-        if (judged := self._judged()) is not None:
-            flagged |= np.isin(rows, judged.filter(pl.col("chance") > LIKELY)["row"])
+        if self._shown is None:
+            flagged = self.model.score(take_rows(self.pool.X, rows)) > self.model.threshold
+        else:
+            flagged = self.detector.predict(self.flows[rows])
         self._expected.update(zip(rows.tolist(), flagged.tolist(), strict=True))
         return list(map(Pick, rows.tolist(), map(int, sizes), reasons, flagged.tolist()))
 
@@ -143,7 +143,7 @@ class Learner:
         """Forget the answers to these rows."""
         for row in self._check_rows(rows).tolist():
             self._told.pop(row, None)
-        self._model = self._detector = self._updated = None
+        self._model = self._detector = None
         self._in_step = False
 
     @property
@@ -178,13 +178,14 @@ class Learner:
     def detector(self) -> Detector:
         """A detector that reflects every answer so far. Later answers do not change it."""
         if self._detector is None:
+            prior = None if self._shown is None else Prior.fit(self._shown, self.answers)
             self._detector = Detector(
                 self.method,
                 self.encoder,
                 self.model,
                 self.families,
                 self._baseline(),
-                self._prior(),
+                prior,
             )
         return self._detector
 
@@ -216,20 +217,11 @@ class Learner:
             self._in_step = True
         return self._encoded
 
-    def _prior(self) -> Prior | None:
-        return None if self._shown is None else Prior.fit(self._shown, self.answers)
-
-    def _judged(self) -> pl.DataFrame | None:
-        """The behaviours in the pool, in the light of the answers."""
-        if self._shown is not None and self._updated is None:
-            self._updated = Prior.fit(self._shown, self.answers).update(self._shown)
-        return self._updated
-
     def _leads(self, n: int, open_rows: Mask, avoided: Rows) -> Picks:
         """The most suspicious behaviours. They take two questions in three while there are any."""
-        if (judged := self._judged()) is None or not self._method.grouped:
+        if self._shown is None or not self._method.grouped or not (prior := self.detector.prior):
             return Picks(np.empty(0, np.int64), [])
-        told, best = len(self._told), leads(judged, open_rows, avoided)
+        told, best = len(self._told), leads(prior.update(self._shown), open_rows, avoided)
         best = best.filter(pl.Series(self.pool.groups[best["row"]]).is_first_distinct())
         best = best.head(sum(turn % 3 < 2 for turn in range(told, told + n)))
         reasons = [

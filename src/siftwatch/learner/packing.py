@@ -29,7 +29,14 @@ _SCHEMA = {
         "baseline": "baseline",
         "prior": "prior",
     },
-    "Prior": {"keys": "keys", "classes": "classes", "extents": "extents", "odds": "odds"},
+    "Prior": {
+        "keys": "keys",
+        "classes": "classes",
+        "extents": "extents",
+        "odds": "odds",
+        "families": "families",
+        "behavioural": "behavioural",
+    },
     "Encoder": {
         "network": "network",
         "numbers": "numbers",

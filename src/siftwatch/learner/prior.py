@@ -25,7 +25,7 @@ ODDS = (0.6, 1.2)  # how far the answers can move them
 SAME_PERIOD_ODDS = 4  # for a beacon that keeps time like one answered as an attack
 MOST_OUTSIDERS = 8  # questions on each behaviour of outsiders, who never run out
 NO_BEHAVIOURS = pl.DataFrame(
-    schema={"row": pl.Int64, "behaviour": NAMES, "chance": pl.Float32, "class": pl.Int64}
+    schema={"row": pl.Int64, "behaviour": NAMES, "chance": pl.Float32, "family": pl.Int64}
 )
 
 _ODD = 0x9E3779B97F4A7C15
@@ -38,6 +38,8 @@ class Prior:
     classes: Rows  # of the latest answer on each
     extents: NDArray[np.float32]  # the greatest that was answered
     odds: dict[str, float]  # factors, by behaviour and direction
+    families: dict[str, int]  # the class that each behaviour is most often answered as
+    behavioural: Rows  # the classes whose answered flows mostly show a behaviour
 
     def __post_init__(self) -> None:
         if not len(self.keys) == len(self.classes) == len(self.extents):  # they may be from a file
@@ -72,13 +74,24 @@ class Prior:
         factor = (attack.sum() + INERTIA) / (pl.sum("suspicion") + INERTIA)
         cases = told.unique("subject", keep="last", maintain_order=True)
         odds = cases.group_by(_KIND).agg(factor.clip(*ODDS)).sort("behaviour")
-        return cls(*(column.to_numpy() for column in table), dict(odds.rows()))
+        clear = told.filter(attack, col("suspicion") >= WORTH_ASKING).unique("row", keep="first")
+        # One beacon's family says nothing of the next: they are named for the malware.
+        families = clear.remove(behaviour="beacon").group_by("behaviour", maintain_order=True)
+        families = families.agg(col("class").mode().min())
+        sizes = np.bincount(answers.classes)
+        behavioural = np.flatnonzero(2 * np.bincount(clear["class"], minlength=len(sizes)) > sizes)
+        keys, classes, extents = (column.to_numpy() for column in table)
+        return cls(keys, classes, extents, dict(odds.rows()), dict(families.rows()), behavioural)
 
     def update(self, shown: pl.DataFrame) -> pl.DataFrame:
-        """`shown` with each `chance`, and the `class` of the answer that settles it, or -1."""
+        """`shown` with each `chance`, and the `class` of the answer that settles it.
+
+        Its `family` is the class to name it by. Either is -1 where there is none.
+        """
         suspicion = col("suspicion")
         odds = _KIND.replace_strict(self.odds, default=1.0, return_dtype=pl.Float64)
-        odds *= either(self._verdict(_timing(None)) > 0, SAME_PERIOD_ODDS)
+        same_period = self._verdict(_timing(None))
+        odds *= either(same_period > 0, SAME_PERIOD_ODDS)
         keys = col("namesake"), col("subject"), _timing("named_host"), _timing("host")
         chance = (
             pl.when(col("class") > 0)
@@ -88,7 +101,10 @@ class Prior:
             .otherwise(odds * suspicion / (odds * suspicion + 1 - suspicion))
         )
         settled = shown.with_columns(pl.coalesce(*map(self._verdict, keys), -1).alias("class"))
-        return settled.with_columns(chance=chance.cast(pl.Float32))
+        usual = col("behaviour").cast(pl.String)
+        usual = usual.replace_strict(self.families, default=-1, return_dtype=pl.Int64)
+        family = either(col("class") > 0, col("class"), pl.coalesce(same_period, usual))
+        return settled.with_columns(chance=chance.cast(pl.Float32), family=family)
 
     def _verdict(self, key: pl.Expr) -> pl.Expr:
         """The class of the answer on a key, or null."""

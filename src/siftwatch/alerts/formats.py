@@ -12,6 +12,7 @@ import polars as pl
 
 from siftwatch.alerts.alert import SEVERITIES, Alert, Flow
 from siftwatch.alerts.flow_hash import community_id, ports, protocol_number
+from siftwatch.features.reasons import Technique
 from siftwatch.files import appending
 from siftwatch.flows import spreadsheet_safe
 from siftwatch.flows.schema import VALUE_SEPARATOR
@@ -52,7 +53,7 @@ def append_alerts(path: Path, form: str, alerts: Sequence[Alert]) -> None:
 
 def to_eve(alert: Alert) -> dict[str, Any]:
     """The top level describes the lead flow; `flow` spans the incident."""
-    lead = alert.lead
+    lead, technique = alert.lead, alert.technique
     # Suricata's schema admits our own keys only here, as lists of text.
     metadata = {
         "id": [alert.id],
@@ -62,6 +63,8 @@ def to_eve(alert: Alert) -> dict[str, Any]:
         "detected": list(filter(None, [alert.detected])),
         "reasons": alert.explanation,
         "names": alert.names,
+        "mitre_technique_id": [technique.id] if technique else [],
+        "mitre_technique_name": [technique.name] if technique else [],
         **{key: [str(value)] for key, value in _background(alert).items()},
         "sample_uids": [flow["uid"] for flow in alert.samples],
         **{name: [str(count)] for name, count in _counts(alert).items()},
@@ -136,6 +139,7 @@ def to_ecs(alert: Alert) -> dict[str, Any]:
             "reason": ". ".join(alert.explanation),
         },
         "rule": {"id": str(_rule_id(alert)), "name": alert.family},
+        "threat": alert.technique and _ecs_threat(alert.technique),
         **ends,
         "network": {
             "transport": _transport(lead),
@@ -195,6 +199,15 @@ def _eve_protocols(flow: Flow) -> dict[str, Any]:
             "status": _status_code(flow),
         },
         "dns": queries and {"version": 3, "queries": [{"rrname": query} for query in queries]},
+    }
+
+
+def _ecs_threat(technique: Technique) -> dict[str, Any]:
+    parent, _, part = technique.id.partition(".")
+    named = {"id": [technique.id], "name": [technique.name]}
+    return {
+        "framework": "MITRE ATT&CK",
+        "technique": {"id": [parent], "subtechnique": named} if part else named,
     }
 
 

@@ -15,7 +15,7 @@ from polars import col
 
 from siftwatch.features.addresses import Addresses
 from siftwatch.features.home import MULTICAST, UNASSIGNED
-from siftwatch.features.memory import FAILED, destinations, text_keys
+from siftwatch.features.memory import FAILED, destination_keys, text_keys
 from siftwatch.features.names import text_of
 from siftwatch.features.registry import MEMORY
 from siftwatch.features.tallies import HOUR, RHYTHM_GAPS
@@ -63,10 +63,12 @@ def _beacon() -> pl.Expr:
     # Gaps at random have a jitter of about 0.8. The more there are, the less steady they need be.
     gaps = (col("run_calls") - 2).clip(0, RHYTHM_GAPS)
     rhythm = rising(gaps * (0.7 / col("run_jitter").clip(0.05)).log(), 3, 12)
-    # An open page polls its site for hours, but not a bare address, an odd port or a dead server.
-    page = col("named") & _port.is_in(_WEB) & (_refused < 0.5) & ~col("no_browser")
-    length = col("run_length") * rising(col("run_size_jitter"), 0.05, 0.005, least=0.7)
-    lasting = either(page, rising(length, HOUR, 8 * HOUR), rising(length, 4 * MINUTE, HOUR))
+    # Pages and apps poll their sites for hours, but not a bare address, odd port or dead server.
+    site = _port.is_in(_WEB) & (col("named") | ((_port == 443) & (col("host_named") < 0.5)))
+    page, length = site & (_refused < 0.5) & ~col("no_browser"), col("run_length")
+    # They also have something to say, where an idle implant sends the same every time.
+    idle = rising(col("run_size_jitter"), 0.5, 0.1, least=0.4)
+    lasting = either(page, rising(length, HOUR, 9 * HOUR) * idle, rising(length, 3 * MINUTE, HOUR))
     unexplained = pl.max_horizontal(_new_destination, either(_refused < 0.5, 0, 0.9))
     # A visitor that calls like clockwork may be a monitor, or an implant that reports to our host.
     visitor = 0.45 * rising(col("run_length"), HOUR, DAY) * rising(col("run_calls"), 10, 200)
@@ -120,7 +122,7 @@ BEHAVIOURS = (
     ),
     Behaviour(
         "host scan",
-        (col("day_hosts_probed") > 4) & (FAILED | col("to_home")),
+        (col("day_hosts_probed") > 4) & (FAILED | col("to_home")) & (_port != 123),
         _host_scan(),
         ("host",),
         col("day_hosts_probed"),
@@ -260,11 +262,10 @@ def subjects(flows: pl.DataFrame, shown: pl.DataFrame) -> pl.DataFrame:
     A `subject` knows a host by its address, and a `namesake` by its DHCP name where it has one.
     """
     flows, odd = flows[shown["row"]], np.uint64(0x9E3779B97F4A7C15)
-    domains = text_keys(destinations(flows)["domain"])
     names = text_keys(flows.with_columns(text_of(flows.schema, "src_name"))["src_name"])
     source, kinds = Addresses.of(flows, "src").keys(), text_keys(shown["behaviour"].cast(pl.String))
     parts = {
-        "destination": np.where(domains, domains, Addresses.of(flows, "dst").keys()),
+        "destination": destination_keys(flows),
         "port": flows["dst_port"].fill_null(0).to_numpy().astype(np.uint64),
         # Our own hosts share a verdict on a destination, and outsiders do not.
         "caller": source * ~shown["from_home"].to_numpy(),

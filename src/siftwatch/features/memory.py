@@ -30,6 +30,7 @@ _INPUTS = [
 ]
 LONG_NAME = 10  # characters in front of the registered domain, which are enough to carry data
 
+_ODD = 0xD6E8FEB86659FD93
 _NO_DOMAIN = r"^[^.]*$|\.(local|localdomain|lan|home|corp|internal|arpa|\d+)$"
 
 
@@ -92,6 +93,12 @@ def destinations(flows: pl.DataFrame) -> pl.DataFrame:
     return named.with_columns(domain=pl.coalesce(domain, pl.when("proxied").then("name")))
 
 
+def destination_keys(flows: pl.DataFrame) -> NDArray[np.uint64]:
+    """A hash of each flow's destination."""
+    domains = text_keys(destinations(flows)["domain"])
+    return np.where(domains, domains, Addresses.of(flows, "dst").keys() * np.uint64(_ODD))
+
+
 def text_keys(texts: pl.Series) -> NDArray[np.uint64]:
     """One number per text, the same in every run, and 0 for none."""
     return content_hashes(texts.to_frame("text"))
@@ -103,7 +110,9 @@ def _as_records(flows: pl.DataFrame) -> NDArray:
     not_served = not_served.str.starts_with("4")
     domain, named = pl.col("domain"), destinations(flows)
     in_front = pl.col("name").str.len_bytes() - domain.str.len_bytes()
+    # Encoded data nearly always has a digit in it, which `accounts.static.example.org` lacks.
     is_long = pl.col("lookup") & (in_front > LONG_NAME)
+    is_long &= (in_front > 3 * LONG_NAME) | pl.col("name").str.contains("[0-9]")
     ours = flows.select(inputs_of(flows.columns)).hstack(named)
     query = pl.when(is_long).then(text("dns_queries")).when(not_served).then(text("http_path"))
     values = ours.with_columns(query=query).select(

@@ -46,6 +46,7 @@ CONTEXT = {
 MEMORY = {
     "host_age": Feature(unit="seconds"),
     "host_serving": Feature(unit="share"),
+    "host_named": Feature(unit="share"),
     "destination_age": Feature(unit="seconds"),
     "destination_hosts": Feature(),
     "conversation_age": Feature(unit="seconds"),

@@ -20,13 +20,14 @@ RHYTHM_GAPS = 64  # a rhythm is averaged over about this many of the latest gaps
 
 # The rows of the kernel's output, in order.
 COLUMNS = (
-    *("host_age", "host_serving", "destination_age", "destination_hosts", "conversation_age"),
+    *("host_age", "host_serving", "host_named"),
+    *("destination_age", "destination_hosts", "conversation_age"),
     *("run_calls", "run_length", "run_period", "run_jitter", "run_size_jitter"),
     *("day_flows", "day_refused", "day_sent", "day_received", "day_names"),
     *("day_ports_probed", "day_hosts_probed", "day_hosts_new", "day_domains_missing"),
 )
-_HOST_AGE, _SERVING, _DESTINATION_AGE, _USERS, _CONVERSATION_AGE = range(5)
-_RUN, _DAY, _PORTS_PROBED, _HOSTS_PROBED, _HOSTS_NEW, _DOMAINS_MISSING = 5, 10, 15, 16, 17, 18
+_HOST_AGE, _SERVING, _NAMED, _DESTINATION_AGE, _USERS, _CONVERSATION_AGE = range(6)
+_RUN, _DAY, _PORTS_PROBED, _HOSTS_PROBED, _HOSTS_NEW, _DOMAINS_MISSING = 6, 11, 16, 17, 18, 19
 
 # What the kernel needs of a flow. A key of 0 means that there is none.
 FLOW = np.dtype(
@@ -110,6 +111,8 @@ def remember(
 
         served, made = _served(table, flow), _add(host, 1, 1)
         out[_HOST_AGE, i], out[_SERVING, i] = flow.start - host.first, served / (served + made)
+        if flow.public and not flow.lookup:
+            out[_NAMED, i] = _add(host, 2, flow.domain != 0) / _add(host, 3, 1)
         out[_DESTINATION_AGE, i] = flow.start - destination.first
         out[_USERS, i] = _add_user(destination, identity)
         out[_CONVERSATION_AGE, i] = flow.start - conversation.first

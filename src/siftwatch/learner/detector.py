@@ -12,6 +12,7 @@ from siftwatch.errors import SiftwatchError
 from siftwatch.features.baseline import Baseline
 from siftwatch.features.context import with_context
 from siftwatch.features.encoder import Encoder
+from siftwatch.features.memory import destination_keys
 from siftwatch.labels import ATTACK, UNFAMILIAR
 from siftwatch.learner.grouping import group_rows
 from siftwatch.learner.method import Matrix, Model
@@ -48,7 +49,7 @@ class Detector:
     def score(self, flows: Any) -> NDArray[np.float64]:
         """One float per row; higher is more suspicious."""
         frame = self._frame(flows)
-        scores = np.concatenate([self._score(X) for X in self._blocks(frame)])
+        scores = np.concatenate([scores for _, scores in self._scored(frame)])
         return self._lifted(scores, self._behaviours(frame)).astype(np.float64)
 
     def predict(self, flows: Any) -> NDArray[np.bool_]:
@@ -92,8 +93,8 @@ class Detector:
         An unfamiliar flow's strength is its distance from the envelope as a multiple of the reach.
         """
         frame, blocks = self._frame(flows), []
-        for X in self._blocks(frame):
-            scores, unfamiliarity = self._score(X), self.model.unfamiliarity(X)
+        for X, scores in self._scored(frame):
+            unfamiliarity = self.model.unfamiliarity(X)
             attack, classes = self._is_attack(scores), np.full(len(X), -1)
             if attack.any():
                 classes[attack] = self.model.classify(X.T.compress(attack, axis=1).T)
@@ -115,16 +116,23 @@ class Detector:
             scores.astype(np.float32), rows, families, strengths[rows].astype(np.float32), likely
         )
 
-    def _score(self, X: Matrix) -> NDArray:
-        """The model's scores. Some families show only over many flows, and one of a beacon's looks
-        like any page view. A lone flow must resemble such a family closely to count as one.
+    def _scored(self, frame: pl.DataFrame) -> Iterator[tuple[Matrix, NDArray]]:
+        """Each block, and the model's scores for it.
+
+        Some families show only over many flows: one flow of a beacon looks like any page view. So
+        a flow must resemble such a family closely, unless it goes where that family went.
         """
-        scores, threshold = self.model.score(X), self.model.threshold
-        if self.prior and len(self.prior.behavioural):
+        prior, threshold = self.prior, self.model.threshold
+        for number, X in enumerate(self._blocks(frame)):
+            scores = self.model.score(X)
             rows = np.flatnonzero((scores > threshold) & (scores < _CLOSE_RESEMBLANCE))
-            rows = rows[np.isin(self.model.classify(take_rows(X, rows)), self.prior.behavioural)]
-            scores[rows] *= threshold / _CLOSE_RESEMBLANCE
-        return scores
+            if prior and len(prior.behavioural) and len(rows):
+                loose = np.isin(self.model.classify(take_rows(X, rows)), prior.behavioural)
+                went = destination_keys(frame[number * _BLOCK + rows])
+                scores[rows[loose & ~np.isin(went, prior.destinations)]] *= (
+                    threshold / _CLOSE_RESEMBLANCE
+                )
+            yield X, scores
 
     def _behaviours(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Each flow's likeliest behaviour, if it shows any."""

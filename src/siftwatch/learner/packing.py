@@ -36,6 +36,7 @@ _SCHEMA = {
         "odds": "odds",
         "families": "families",
         "behavioural": "behavioural",
+        "destinations": "destinations",
     },
     "Encoder": {
         "network": "network",

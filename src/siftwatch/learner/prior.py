@@ -40,6 +40,7 @@ class Prior:
     odds: dict[str, float]  # factors, by behaviour and direction
     families: dict[str, int]  # the class that each behaviour is most often answered as
     behavioural: Rows  # the classes whose answered flows mostly show a behaviour
+    destinations: NDArray[np.uint64]  # hashes of where those flows went
 
     def __post_init__(self) -> None:
         if not len(self.keys) == len(self.classes) == len(self.extents):  # they may be from a file
@@ -81,7 +82,15 @@ class Prior:
         sizes = np.bincount(answers.classes)
         behavioural = np.flatnonzero(2 * np.bincount(clear["class"], minlength=len(sizes)) > sizes)
         keys, classes, extents = (column.to_numpy() for column in table)
-        return cls(keys, classes, extents, dict(odds.rows()), dict(families.rows()), behavioural)
+        return cls(
+            keys,
+            classes,
+            extents,
+            dict(odds.rows()),
+            dict(families.rows()),
+            behavioural,
+            clear["destination"].unique().sort().to_numpy(),
+        )
 
     def update(self, shown: pl.DataFrame) -> pl.DataFrame:
         """`shown` with each `chance`, and the `class` of the answer that settles it.

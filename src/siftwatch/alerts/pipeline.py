@@ -199,7 +199,7 @@ def _score(detector: Detector, intel: Intel | None, name: object, flows: pl.Data
         "_score": pl.Series(scores[rows]),
         "_strength": pl.Series(strengths),
         "_family": families,
-        "_slow": shown["behaviour"].is_not_null(),
+        "_slow": shown["chance"].is_not_null(),
         "_severity": pl.when(families == UNFAMILIAR).then(3).otherwise(severity),
         "_source": pl.Series(src_keys * _ODD + family_keys),
         "_target": pl.Series(~(dst_keys * _ODD + family_keys)),

@@ -12,11 +12,10 @@ from siftwatch.errors import SiftwatchError
 from siftwatch.features.baseline import Baseline
 from siftwatch.features.context import with_context
 from siftwatch.features.encoder import Encoder
-from siftwatch.features.memory import destination_keys
 from siftwatch.labels import ATTACK, UNFAMILIAR
 from siftwatch.learner.grouping import group_rows
 from siftwatch.learner.method import Matrix, Model
-from siftwatch.learner.prior import LIKELY, NO_BEHAVIOURS, Prior, behaviours_of, likeliest
+from siftwatch.learner.prior import JUDGED, LIKELY, Prior
 from siftwatch.models.forest import take_rows
 
 _BLOCK = 1 << 16  # rows encoded at a time, so memory does not grow with the frame
@@ -29,7 +28,9 @@ class Predictions(NamedTuple):
     suspects: NDArray[np.int64]  # the rows that are attacks or unfamiliar, in order
     families: pl.Series  # of each suspect; `UNFAMILIAR` where it is no known attack
     strengths: NDArray[np.float32]  # of each suspect: an attack's score, or else its unfamiliarity
-    behaviours: pl.DataFrame  # by `row`, the suspects' likely ones: see `Prior.update`
+    behaviours: (
+        pl.DataFrame
+    )  # the suspects that the prior finds likely, as `Prior.judge` gives them
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Detector:
     def score(self, flows: Any) -> NDArray[np.float64]:
         """One float per row; higher is more suspicious."""
         frame = self._frame(flows)
-        scores = np.concatenate([scores for _, scores in self._scored(frame)])
+        scores = np.concatenate([self._score(X) for X in self._blocks(frame)])
         return self._lifted(scores, self._behaviours(frame)).astype(np.float64)
 
     def predict(self, flows: Any) -> NDArray[np.bool_]:
@@ -93,8 +94,8 @@ class Detector:
         An unfamiliar flow's strength is its distance from the envelope as a multiple of the reach.
         """
         frame, blocks = self._frame(flows), []
-        for X, scores in self._scored(frame):
-            unfamiliarity = self.model.unfamiliarity(X)
+        for X in self._blocks(frame):
+            scores, unfamiliarity = self._score(X), self.model.unfamiliarity(X)
             attack, classes = self._is_attack(scores), np.full(len(X), -1)
             if attack.any():
                 classes[attack] = self.model.classify(X.T.compress(attack, axis=1).T)
@@ -116,29 +117,23 @@ class Detector:
             scores.astype(np.float32), rows, families, strengths[rows].astype(np.float32), likely
         )
 
-    def _scored(self, frame: pl.DataFrame) -> Iterator[tuple[Matrix, NDArray]]:
-        """Each block, and the model's scores for it.
+    def _score(self, X: Matrix) -> NDArray:
+        """The model's scores, lowered for flows that only loosely resemble a behaviour's family.
 
-        Some families show only over many flows: one flow of a beacon looks like any page view. So
-        a flow must resemble such a family closely, unless it goes where that family went.
+        Such a family shows over many flows: one flow of a beacon looks like any page view.
         """
-        prior, threshold = self.prior, self.model.threshold
-        for number, X in enumerate(self._blocks(frame)):
-            scores = self.model.score(X)
+        scores, threshold = self.model.score(X), self.model.threshold
+        if self.prior and len(self.prior.behavioural):
             rows = np.flatnonzero((scores > threshold) & (scores < _CLOSE_RESEMBLANCE))
-            if prior and len(prior.behavioural) and len(rows):
-                loose = np.isin(self.model.classify(take_rows(X, rows)), prior.behavioural)
-                went = destination_keys(frame[number * _BLOCK + rows])
-                scores[rows[loose & ~np.isin(went, prior.destinations)]] *= (
-                    threshold / _CLOSE_RESEMBLANCE
-                )
-            yield X, scores
+            rows = rows[np.isin(self.model.classify(take_rows(X, rows)), self.prior.behavioural)]
+            scores[rows] *= threshold / _CLOSE_RESEMBLANCE
+        return scores
 
     def _behaviours(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """Each flow's likeliest behaviour, if it shows any."""
-        if not (self.prior and self.encoder.network):
-            return NO_BEHAVIOURS
-        return likeliest(self.prior.update(behaviours_of(frame, self.encoder.network.home)))
+        network = self.encoder.network
+        return (
+            self.prior.judge(frame, network.home) if self.prior and network else JUDGED.to_frame()
+        )
 
     def _lifted(self, scores: NDArray, shown: pl.DataFrame) -> NDArray:
         """The scores, raised to the behaviours' chances on a scale where the thresholds agree."""

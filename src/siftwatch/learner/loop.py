@@ -218,12 +218,12 @@ class Learner:
         return self._encoded
 
     def _leads(self, n: int, open_rows: Mask, avoided: Rows) -> Picks:
-        """The most suspicious behaviours. They take two questions in three while there are any."""
+        """The most suspicious behaviours. They take every other question while there are any."""
         if self._shown is None or not self._method.grouped or not (prior := self.detector.prior):
             return Picks(np.empty(0, np.int64), [])
         told, best = len(self._told), leads(prior.update(self._shown), open_rows, avoided)
         best = best.filter(pl.Series(self.pool.groups[best["row"]]).is_first_distinct())
-        best = best.head(sum(turn % 3 < 2 for turn in range(told, told + n)))
+        best = best.head(sum(turn % 2 == 0 for turn in range(told, told + n)))
         reasons = [
             f"{reason(behaviour, self.flows.row(row, named=True))}."
             for row, behaviour in best.select("row", "behaviour").rows()

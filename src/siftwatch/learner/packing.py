@@ -36,7 +36,6 @@ _SCHEMA = {
         "odds": "odds",
         "families": "families",
         "behavioural": "behavioural",
-        "destinations": "destinations",
     },
     "Encoder": {
         "network": "network",

@@ -14,33 +14,46 @@ from numpy.typing import NDArray
 from polars import col
 
 from siftwatch.features.behaviours import NAMES, either, subjects, suspicions
+from siftwatch.features.memory import destination_keys
+from siftwatch.features.names import text_of
 from siftwatch.learner.method import Answers, Mask, Rows
 
 LIKELY = 0.5  # a chance above it is an alert
-WORTH_ASKING = 0.2
+WORTH_ASKING = 0.3
 CONFIRMED, CLEARED = 0.95, 0.02  # the chance of a subject that has been answered
+ASSOCIATED = 0.9  # the chance of any other flow to an attacker's destination
 OUTGROWN = 4  # times the extent that was called benign: so much more is judged anew
 INERTIA = 6  # the built-in odds of a behaviour weigh as much as so many answered attacks
 ODDS = (0.6, 1.2)  # how far the answers can move them
 SAME_PERIOD_ODDS = 4  # for a beacon that keeps time like one answered as an attack
+FEW_USERS = 3  # a destination with more is not the attacker's own
 MOST_OUTSIDERS = 8  # questions on each behaviour of outsiders, who never run out
-NO_BEHAVIOURS = pl.DataFrame(
-    schema={"row": pl.Int64, "behaviour": NAMES, "chance": pl.Float32, "family": pl.Int64}
-)
 
+JUDGED = pl.Schema(
+    {
+        "row": pl.Int64(),
+        "behaviour": NAMES,  # null for a flow that only goes where an attack went
+        "chance": pl.Float32(),
+        "family": pl.Int64(),  # the class to name it by, or -1
+        "period": pl.Float32(),
+        "destination": pl.UInt64(),
+    }
+)
 _ODD = 0x9E3779B97F4A7C15
 _KIND = pl.format("{}{}", "behaviour", either(col("from_home"), pl.lit(""), pl.lit(" by outsider")))
+_CALLS_OUT = col("from_home") & col("behaviour").is_in(
+    ["beacon", "exfiltration", "long connection"]
+)
 
 
 @dataclass(frozen=True)
 class Prior:
-    keys: NDArray[np.uint64]  # hashes of what has been answered, in order
+    keys: NDArray[np.uint64]  # hashes of what has been answered
     classes: Rows  # of the latest answer on each
     extents: NDArray[np.float32]  # the greatest that was answered
     odds: dict[str, float]  # factors, by behaviour and direction
     families: dict[str, int]  # the class that each behaviour is most often answered as
     behavioural: Rows  # the classes whose answered flows mostly show a behaviour
-    destinations: NDArray[np.uint64]  # hashes of where those flows went
 
     def __post_init__(self) -> None:
         if not len(self.keys) == len(self.classes) == len(self.extents):  # they may be from a file
@@ -49,59 +62,43 @@ class Prior:
     @classmethod
     def fit(cls, shown: pl.DataFrame, answers: Answers) -> "Prior":
         """`shown` is what `behaviours_of` gives for the pool."""
-        told = pl.DataFrame({"row": answers.rows, "class": answers.classes})
-        told = told.join(shown, on="row", maintain_order="left_right")
-        attack = col("class") > 0
+        told = pl.DataFrame({"row": answers.rows, "class": answers.classes}).with_row_index("turn")
+        told, attack = told.join(shown, on="row", maintain_order="left_right"), col("class") > 0
         # An attack teaches only the behaviour that it shows most. A benign flow clears them all.
-        told = told.filter(~attack | (col("suspicion") == col("suspicion").max().over("row")))
-        timed = told.filter(behaviour="beacon")
-        keyed = [
-            *(told.with_columns(key=name) for name in ("subject", "namesake")),
-            *(
-                timed.with_columns(key=either(attack, _timing(None, step), _timing(host, step)))
-                for host in ("host", "named_host")
-                for step in (-1, 0, 1)
-            ),
-        ]
-        table = (
-            pl.concat(keyed)
-            .drop_nulls("key")
-            .join(told.select("row").unique(maintain_order=True).with_row_index(), on="row")
-            .group_by("key")
-            .agg(col("class").sort_by("index").last(), pl.max("extent"))
-            .sort("key")
-        )
+        strongest = col("suspicion").arg_max().over("row") == pl.int_range(pl.len()).over("row")
+        told = told.filter(~attack | strongest)
+        clear = told.filter(attack, col("suspicion") >= WORTH_ASKING)
+
         # Attacks found over attacks expected, among the subjects answered: a gamma-Poisson update.
         factor = (attack.sum() + INERTIA) / (pl.sum("suspicion") + INERTIA)
-        cases = told.unique("subject", keep="last", maintain_order=True)
-        odds = cases.group_by(_KIND).agg(factor.clip(*ODDS)).sort("behaviour")
-        clear = told.filter(attack, col("suspicion") >= WORTH_ASKING).unique("row", keep="first")
-        # One beacon's family says nothing of the next: they are named for the malware.
-        families = clear.remove(behaviour="beacon").group_by("behaviour", maintain_order=True)
-        families = families.agg(col("class").mode().min())
+        odds = told.unique("subject", keep="last", maintain_order=True)
+        odds = odds.group_by(_KIND, maintain_order=True).agg(factor.clip(*ODDS))
+        # One beacon's family says nothing of the next, since they are named for the malware.
+        usual = clear.remove(behaviour="beacon").group_by("behaviour", maintain_order=True)
+        families = dict(usual.agg(col("class").mode().min()).rows())
         sizes = np.bincount(answers.classes)
         behavioural = np.flatnonzero(2 * np.bincount(clear["class"], minlength=len(sizes)) > sizes)
-        keys, classes, extents = (column.to_numpy() for column in table)
-        return cls(
-            keys,
-            classes,
-            extents,
-            dict(odds.rows()),
-            dict(families.rows()),
-            behavioural,
-            clear["destination"].unique().sort().to_numpy(),
-        )
+        keys, classes, extents = (column.to_numpy() for column in _by_key(told))
+        return cls(keys, classes, extents, dict(odds.rows()), families, behavioural)
+
+    def judge(self, flows: pl.DataFrame, home: Sequence[str]) -> pl.DataFrame:
+        """By row, each flow's likeliest behaviour, if it shows any. The columns are `JUDGED`."""
+        shown = self.update(behaviours_of(flows, home)).select(JUDGED.names()).cast(JUDGED)
+        shown = shown.sort("row", "chance", maintain_order=True)
+        shown = shown.unique("row", keep="last", maintain_order=True)
+        if not (self.classes.any() and "destination_hosts" in flows.columns):
+            return shown
+        likely = col("chance") > LIKELY
+        judged = [shown.filter(likely), self._to_attackers(flows), shown.filter(~likely)]
+        return pl.concat(judged, how="diagonal").unique("row", keep="first").sort("row")
 
     def update(self, shown: pl.DataFrame) -> pl.DataFrame:
-        """`shown` with each `chance`, and the `class` of the answer that settles it.
-
-        Its `family` is the class to name it by. Either is -1 where there is none.
-        """
-        suspicion = col("suspicion")
-        odds = _KIND.replace_strict(self.odds, default=1.0, return_dtype=pl.Float64)
-        same_period = self._verdict(_timing(None))
-        odds *= either(same_period > 0, SAME_PERIOD_ODDS)
+        """`shown` with `chance`, `family`, and the `class` of the answer that settles it, or -1."""
         keys = col("namesake"), col("subject"), _timing("named_host"), _timing("host")
+        settled = shown.with_columns(pl.coalesce(*map(self._verdict, keys), -1).alias("class"))
+        suspicion, same_period = col("suspicion"), self._verdict(_timing(None))
+        odds = _KIND.replace_strict(self.odds, default=1.0, return_dtype=pl.Float64)
+        odds *= either(same_period > 0, SAME_PERIOD_ODDS)
         chance = (
             pl.when(col("class") > 0)
             .then(suspicion.clip(CONFIRMED))
@@ -109,11 +106,21 @@ class Prior:
             .then(CLEARED)
             .otherwise(odds * suspicion / (odds * suspicion + 1 - suspicion))
         )
-        settled = shown.with_columns(pl.coalesce(*map(self._verdict, keys), -1).alias("class"))
         usual = col("behaviour").cast(pl.String)
         usual = usual.replace_strict(self.families, default=-1, return_dtype=pl.Int64)
         family = either(col("class") > 0, col("class"), pl.coalesce(same_period, usual))
         return settled.with_columns(chance=chance.cast(pl.Float32), family=family)
+
+    def _to_attackers(self, flows: pl.DataFrame) -> pl.DataFrame:
+        """The flows to a rare destination that an answered attack called, whatever they show."""
+        rare = col("destination_hosts").is_between(1, FEW_USERS)
+        rare &= text_of(flows.schema, "dns_queries").is_null()
+        rows = flows.select(rare.arg_true().cast(pl.Int64)).to_series()
+        went = pl.DataFrame({"row": rows, "destination": destination_keys(flows[rows])})
+        went = went.with_columns(extent=0).with_columns(family=self._verdict(col("destination")))
+        return went.filter(col("family") > 0).select(
+            "row", "family", chance=pl.lit(ASSOCIATED, pl.Float32)
+        )
 
     def _verdict(self, key: pl.Expr) -> pl.Expr:
         """The class of the answer on a key, or null."""
@@ -131,13 +138,6 @@ def behaviours_of(flows: pl.DataFrame, home: Sequence[str]) -> pl.DataFrame:
     return subjects(flows, suspicions(flows, home))
 
 
-def likeliest(judged: pl.DataFrame) -> pl.DataFrame:
-    """Of what `Prior.update` gave, each flow's likeliest behaviour, by row."""
-    return judged.sort("row", "chance", maintain_order=True).unique(
-        "row", keep="last", maintain_order=True
-    )
-
-
 def apart_by_subject(groups: Rows, shown: pl.DataFrame) -> Rows:
     """The groups, split so that a beacon does not share an answer with its host's browsing."""
     clear = shown.filter(col("suspicion") >= WORTH_ASKING).sort("suspicion", maintain_order=True)
@@ -146,26 +146,41 @@ def apart_by_subject(groups: Rows, shown: pl.DataFrame) -> Rows:
     return np.unique(groups * (subject.max() + 1) + subject, return_inverse=True)[1]
 
 
-def leads(judged: pl.DataFrame, open_rows: Mask, avoided: Rows) -> pl.DataFrame:
+def leads(updated: pl.DataFrame, open_rows: Mask, avoided: Rows) -> pl.DataFrame:
     """One flow of each unanswered subject that is worth a question, the best first.
 
     It is the flow with the fullest evidence. Each subject of a behaviour counts for less than the
     one before, so a hundred password guessers do not keep a beacon waiting.
     """
-    settled = judged.filter(col("class") >= 0).group_by(kind=_KIND).agg(told=pl.n_unique("subject"))
+    told = updated.filter(col("class") >= 0).group_by(kind=_KIND).agg(told=pl.n_unique("subject"))
     held = col("row").is_in(avoided).any().over("subject")
     best = (
-        judged.filter(~held, open_rows[judged["row"].to_numpy()], col("class") < 0)
+        updated.filter(~held, open_rows[updated["row"].to_numpy()], col("class") < 0)
         .filter(col("chance") >= WORTH_ASKING)
-        .sort("chance", "extent", "row", descending=True)
+        .sort("chance", "extent", "row", descending=True, maintain_order=True)
         .unique("subject", keep="first", maintain_order=True)
         .unique("row", keep="first", maintain_order=True)
         .with_columns(kind=_KIND)
-        .join(settled, on="kind", how="left", maintain_order="left")
+        .join(told, on="kind", how="left", maintain_order="left")
         .with_columns(place=pl.int_range(pl.len()).over("kind") + col("told").fill_null(0))
         .filter(col("from_home") | (col("place") < MOST_OUTSIDERS))
     )
     return best.sort(col("chance") / (2 + col("place")), descending=True, maintain_order=True)
+
+
+def _by_key(told: pl.DataFrame) -> pl.DataFrame:
+    """Each key that the answers speak for, its latest class and its greatest extent."""
+    attack = col("class") > 0
+    timings = (
+        either(attack, _timing(None, step), _timing(host, step))
+        for host in ("host", "named_host")
+        for step in (-1, 0, 1)
+    )
+    destination = pl.when(_CALLS_OUT, col("suspicion") >= WORTH_ASKING).then("destination")
+    keys = col("subject"), col("namesake"), destination, *timings
+    keyed = pl.concat(told.with_columns(key=key) for key in keys).drop_nulls("key")
+    latest = col("class").sort_by("turn").last()
+    return keyed.group_by("key").agg(latest, pl.max("extent")).sort("key")
 
 
 def _timing(host: str | None, step: int = 0) -> pl.Expr:

@@ -92,7 +92,12 @@ def remember(
         if i + _AHEAD < len(flows):
             soon = flows[i + _AHEAD]
             prefetch(sets, _first_way(_key(_DESTINATION, soon.dst)))
-            prefetch(sets, _first_way(_key(_key(soon.src, soon.domain or soon.dst), soon.port)))
+            prefetch(
+                sets,
+                _first_way(
+                    _key(_key(_key(_ADDRESS, soon.src), soon.domain or soon.dst), soon.port)
+                ),
+            )
         flow, cursors[_SPARE] = flows[i], 0
         if _is_relayed(table, flow):
             continue
@@ -159,11 +164,11 @@ def _identity(table: Any, flow: Any) -> np.uint64:
     """The host at the source. It goes by its first address, and its DHCP name takes it along."""
     tallies = table[0]
     address = tallies[_touch(table, _key(_ADDRESS, flow.src), flow)]
-    address.link = address.link or flow.src
+    address.link = address.link or address.key
     if flow.src_name:
         name = tallies[_touch(table, _key(_NAME, flow.src_name), flow)]
         # If the address has had another name, its history is another machine's.
-        name.link = name.link or (flow.src_name if address.total else address.link)
+        name.link = name.link or (name.key if address.total else address.link)
         address.link, address.total = name.link, 1
     return address.link
 

@@ -93,12 +93,16 @@ def test_a_huge_group_is_condemned_only_on_a_second_opinion():
     learner, scan = Learner(flows), labels == "scan"
     rows = [*np.flatnonzero(~scan)[::600], np.flatnonzero(scan)[500]]
     learner.tell(rows, labels[rows])
-    assert learner.detector.predict(flows)[scan].mean() < 0.1
+
+    def condemned():  # by the trees, whatever the built-in behaviours say
+        return (learner.model.score(learner.pool.X) > learner.model.threshold)[scan].mean()
+
+    assert condemned() < 0.1
     question = learner.questions(1)[0]
     assert scan[question.row]
     assert "more than one answer" in question.reason
     learner.tell([question.row], ["scan"])
-    assert learner.detector.predict(flows)[scan].mean() > 0.95
+    assert condemned() > 0.95
 
 
 def test_a_flood_of_exact_copies_in_a_large_pool_is_confirmed_and_flagged():

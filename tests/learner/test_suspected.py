@@ -124,7 +124,7 @@ def test_an_answered_attack_and_its_group_leave_the_envelope():
 
 
 def test_unfamiliar_flows_are_stronger_the_further_out_they_lie():
-    _, suspects, families, strengths = Learner(USUAL).detector.judge(uploads(2000, 1e8, 1e12))
+    _, suspects, families, strengths, _ = Learner(USUAL).detector.judge(uploads(2000, 1e8, 1e12))
     assert (suspects.tolist(), set(families)) == ([1, 2], {"unfamiliar"})
     assert 1 < strengths[0] < strengths[1]
 

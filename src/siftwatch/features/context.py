@@ -90,8 +90,11 @@ class Context:
         return new, slice(new.height)
 
 
-def with_context(flows: pl.DataFrame) -> pl.DataFrame:
-    """The flows, in their own order, with context as one whole log unless they carry it already."""
+def with_context(flows: pl.DataFrame, memory: bytes = b"") -> pl.DataFrame:
+    """The flows, in their own order, with context as one whole log unless they carry it already.
+
+    `memory` is what earlier logs left.
+    """
     missing = [name for name in CONTEXT if name not in flows.columns]
     if not missing or not is_flows(flows):
         return flows
@@ -99,12 +102,11 @@ def with_context(flows: pl.DataFrame) -> pl.DataFrame:
         raise SiftwatchError(
             f"These flows carry context, but lack {missing[0]}. Read the whole log again."
         )
-    if flows["ts"].is_sorted():
-        return Context().annotate(flows)
+    context = Context(memory=Memory.inherited(memory))
     order = flows.select(pl.arg_sort_by("ts", "uid")).to_series().to_numpy()
     places = np.empty_like(order)
     places[order] = np.arange(len(order))
-    counted = Context().annotate(flows.select(inputs_of(flows.columns))[order]).select(*cached())
+    counted = context.annotate(flows.select(inputs_of(flows.columns))[order]).select(*cached())
     return flows.with_columns(counted[places].get_columns())
 
 

@@ -1,7 +1,7 @@
 """What the answers have taught: a frozen encoding and a fitted model."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,7 +37,8 @@ class Predictions(NamedTuple):
 class Detector:
     """Each method takes a polars or pandas frame, or a 2-D array, shaped like the pool.
 
-    A sensor's flows are taken as one log, and get their context from each other.
+    A sensor's flows are taken as one log, and get their context from each other and from the
+    `memory`.
     """
 
     method: str
@@ -46,6 +47,7 @@ class Detector:
     family_names: tuple[str, ...]  # of classes 1 and up
     baseline: Baseline
     prior: Prior | None = None  # of the default method, on a sensor's flows
+    memory: bytes = field(default=b"", repr=False)  # that earlier logs left; it is stored apart
 
     def score(self, flows: Any) -> NDArray[np.float64]:
         """One float per row; higher is more suspicious."""
@@ -152,7 +154,7 @@ class Detector:
 
     def _frame(self, flows: Any) -> pl.DataFrame:
         frame = as_frame(flows)
-        return with_context(frame) if self.encoder.network else frame
+        return with_context(frame, self.memory) if self.encoder.network else frame
 
     def _blocks(self, flows: Any) -> Iterator[Matrix]:
         frame = self._frame(flows)

@@ -49,7 +49,7 @@ _CALLS_OUT = col("from_home") & col("behaviour").is_in(
 @dataclass(frozen=True)
 class Prior:
     keys: NDArray[np.uint64]  # hashes of what has been answered
-    classes: Rows  # of the latest answer on each
+    classes: Rows  # that the answers give each
     extents: NDArray[np.float32]  # the greatest that was answered
     odds: dict[str, float]  # factors, by behaviour and direction
     families: dict[str, int]  # the class that each behaviour is most often answered as
@@ -62,7 +62,9 @@ class Prior:
     @classmethod
     def fit(cls, shown: pl.DataFrame, answers: Answers) -> "Prior":
         """`shown` is what `behaviours_of` gives for the pool."""
-        told = pl.DataFrame({"row": answers.rows, "class": answers.classes}).with_row_index("turn")
+        told = pl.DataFrame(
+            {"row": answers.rows, "class": answers.classes, "weight": answers.weights}
+        ).with_row_index("turn")
         told, attack = told.join(shown, on="row", maintain_order="left_right"), col("class") > 0
         # An attack teaches only the behaviour that it shows most. A benign flow clears them all.
         strongest = col("suspicion").arg_max().over("row") == pl.int_range(pl.len()).over("row")
@@ -140,7 +142,9 @@ def behaviours_of(flows: pl.DataFrame, home: Sequence[str]) -> pl.DataFrame:
 
 def apart_by_subject(groups: Rows, shown: pl.DataFrame) -> Rows:
     """The groups, split so that a beacon does not share an answer with its host's browsing."""
-    clear = shown.filter(col("suspicion") >= WORTH_ASKING).sort("suspicion", maintain_order=True)
+    # Probes are grouped by their failure already, along with the first ones, which show nothing.
+    clear = shown.remove(col("behaviour").is_in(["host scan", "port scan", "flood"]))
+    clear = clear.filter(col("suspicion") >= WORTH_ASKING).sort("suspicion", maintain_order=True)
     clear, subject = clear.unique("row", keep="last"), np.zeros(len(groups), np.int64)
     subject[clear["row"]] = clear["subject"].rank("dense")
     return np.unique(groups * (subject.max() + 1) + subject, return_inverse=True)[1]
@@ -169,7 +173,10 @@ def leads(updated: pl.DataFrame, open_rows: Mask, avoided: Rows) -> pl.DataFrame
 
 
 def _by_key(told: pl.DataFrame) -> pl.DataFrame:
-    """Each key that the answers speak for, its latest class and its greatest extent."""
+    """Each key that the answers speak for, its class and its greatest extent.
+
+    Where they disagree the weightier side wins, or else the latest answer.
+    """
     attack = col("class") > 0
     timings = (
         either(attack, _timing(None, step), _timing(host, step))
@@ -179,8 +186,9 @@ def _by_key(told: pl.DataFrame) -> pl.DataFrame:
     destination = pl.when(_CALLS_OUT, col("suspicion") >= WORTH_ASKING).then("destination")
     keys = col("subject"), col("namesake"), destination, *timings
     keyed = pl.concat(told.with_columns(key=key) for key in keys).drop_nulls("key")
-    latest = col("class").sort_by("turn").last()
-    return keyed.group_by("key").agg(latest, pl.max("extent")).sort("key")
+    keyed = keyed.unique(["key", "turn"], maintain_order=True)
+    keyed = keyed.sort(pl.sum("weight").over("key", attack).round(6), "turn")
+    return keyed.group_by("key").agg(pl.last("class"), pl.max("extent")).sort("key")
 
 
 def _timing(host: str | None, step: int = 0) -> pl.Expr:

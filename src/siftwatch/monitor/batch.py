@@ -29,12 +29,13 @@ def detect(
     scores: Path | None = None,
     intel: Intel | None = None,
     sensor: str | None = None,
-    memory: bytes = b"",
+    memory: bytes | None = None,
 ) -> Tally:
     """Hand each finished alert to `emit`, and write each flow's score to `scores` as Parquet.
 
-    `memory` is what the sensor's earlier logs left.
+    `memory` is what the sensor's earlier logs left, if that is not the detector's own.
     """
+    memory = detector.memory if memory is None else memory
     pipeline, context = Pipeline(sensor=sensor), Context(memory=Memory.inherited(memory))
 
     def steps(flows: Iterable[pl.DataFrame]) -> Iterator[Step]:

@@ -4,7 +4,7 @@ import io
 import json
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -56,7 +56,8 @@ def load_exported(path: Path) -> tuple[Detector, list[Rule], Intel | None]:
             listed = json.loads(archive.read(_RULES)) if _RULES in archive.namelist() else []
             intel = _intel(archive.read(_INTEL)) if _INTEL in archive.namelist() else None
         detector.judge(_specimen(detector))  # its parts must fit together
-        return detector, [Rule(**rule) for rule in listed], intel
+        rules = [Rule(**rule) for rule in listed]
+        return replace(detector, memory=exported_memory(path, None)), rules, intel
     except Exception:
         raise SiftwatchError(f"{path}: this model is damaged. Export it again.") from None
 

@@ -278,8 +278,13 @@ class Workspace:
 
     @property
     def detector(self) -> "Detector":
-        """The detector in use: the pinned one, or else the one that reflects the latest answers."""
-        return self.model()[1]
+        """The detector in use: the pinned one, or else the one that reflects the latest answers.
+
+        It remembers the added logs, as `detect` does.
+        """
+        from siftwatch.workspace.store import memories
+
+        return replace(self.model()[1], memory=memories.of_sensor(self.database, None))
 
     def model(self, version: int | None = None) -> tuple[int, "Detector"]:
         """A version and its detector, by default the one in use."""

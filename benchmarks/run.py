@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 SYNTHETIC = ["pipeline", "scale", "reading", "watch", "page", "answers_days"]
-REAL = ["answers", "answers_speed", "answers_advice", "real_logs", "audit"]
+REAL = ["answers", "answers_speed", "answers_advice", "real_logs", "intrusions", "audit"]
 REAL += ["network", "first_picks", "svdd"]
 LIBRARIES = ["polars", "numpy", "numba", "scikit-learn", "scikit-activeml", "zat"]
 

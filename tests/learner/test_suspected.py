@@ -7,6 +7,7 @@ from traffic import make_flows, probes
 
 from siftwatch import Learner, SiftwatchError, read_flows
 from siftwatch.features.context import with_context
+from siftwatch.learner.methods.default import Default
 from siftwatch.study.protocol import review
 from siftwatch.study.synthetic import write_office_log
 
@@ -43,6 +44,12 @@ def days(tmp_path_factory):
     return [day(number) for number in range(3)]
 
 
+class TreesAlone(Default):
+    """The built-in behaviours would flag a repeat whatever the trees made of it."""
+
+    knows_behaviours = False
+
+
 def flagged(detector, flows):
     shares = flows.select("family", flagged=detector.predict(flows)).group_by("family").mean()
     return dict(shares.rows())
@@ -50,10 +57,10 @@ def flagged(detector, flows):
 
 @pytest.mark.parametrize("marked", [True, False], ids=["added later", "added together"])
 def test_an_unanswered_repeat_of_an_attack_does_not_become_normal(days, marked):
-    first = Learner(days[0], seed=12)
+    first = Learner(days[0], TreesAlone, seed=12)
     list(review(first, days[0]["family"], [140], batch=10))
     marks = np.append(np.zeros(len(days[0]), bool), first.detector.suspects(days[1]) & marked)
-    second = Learner(pl.concat(days[:2]), seed=12, suspected=marks)
+    second = Learner(pl.concat(days[:2]), TreesAlone, seed=12, suspected=marks)
     second.tell(first.answers.rows, days[0]["family"].gather(first.answers.rows))
     before, after = flagged(first.detector, days[2]), flagged(second.detector, days[2])
     assert after.pop("benign") < 0.003

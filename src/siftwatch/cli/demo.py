@@ -48,6 +48,11 @@ def demo(
     added = workspace.add(first, who=_ANALYST)
     say(f"Made two days of a synthetic office, and added Monday's {added.flows:,} flows.")
 
+    untaught, alerts = workspace.detector, []  # type: ignore[var-annotated]
+    detect(untaught, Reader(second), second, alerts.extend)
+    known = sorted({alert.family for alert in alerts if alert.technique})
+    say(f"With no answers at all, it already finds these on Tuesday: {', '.join(known)}.")
+
     truth = dict(taught.iter_rows())
     with task("A simulated analyst is answering", _ANSWERS) as advance:
         for _ in range(_ANSWERS // 10):
@@ -58,7 +63,7 @@ def demo(
     status = workspace.status()
     say(f"A simulated analyst gave {status.answers} answers; {status.attacks} were attacks.")
 
-    detector, alerts = workspace.detector, []  # type: ignore[var-annotated]
+    detector, alerts = workspace.detector, []
     detect(detector, Reader(second), second, alerts.extend)
     show("", "Alerts on Tuesday, which the detector has never seen:")
     show_alerts(alerts)
@@ -67,8 +72,9 @@ def demo(
     tuesday = read_flows(second)
     randoms = _taught_at_random(read_flows(first), truth)
     show_table(
-        ["Questions chosen", "Families found", "Caught, per family", "False alarms"],
+        ["Questions chosen", "Families answered", "Caught, per family", "False alarms"],
         [
+            ("none asked", *_grade([untaught], tuesday, tested)),
             ("by siftwatch", *_grade([detector], tuesday, tested)),
             (f"at random (mean of {len(randoms)})", *_grade(randoms, tuesday, tested)),
         ],

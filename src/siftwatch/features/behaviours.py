@@ -109,6 +109,12 @@ def _lateral() -> pl.Expr:
     return rising(col("day_hosts_new"), 1, 30) * settled * rising(col("day_hosts_probed"), 9, 4)
 
 
+def _flood() -> pl.Expr:
+    rate = rising(pl.max_horizontal("repeats_1m", col("dst_flows_1m") * 0.2), 300, 3000)
+    crowd = rising(col("dst_peers_1m"), 100, 500)
+    return pl.max_horizontal(rate, crowd) * rising(col("dst_failed_1m"), 0.1, 0.6, least=0.25)
+
+
 BEHAVIOURS = (
     Behaviour(
         "beacon",
@@ -190,9 +196,8 @@ BEHAVIOURS = (
     ),
     Behaviour(
         "flood",
-        (col("dst_flows_1m") > 500) & (col("day_ports_probed") < 50) & ~_lookup,
-        rising(pl.max_horizontal("repeats_1m", col("dst_flows_1m") * 0.2), 300, 3000)
-        * rising(col("dst_failed_1m"), 0.1, 0.6, least=0.4),
+        (col("dst_flows_1m") > 150) & (col("day_ports_probed") < 50) & ~_lookup,
+        _flood(),
         ("destination",),
         col("dst_flows_1m"),
     ),

@@ -20,6 +20,7 @@ from siftwatch.models.forest import take_rows
 
 _BLOCK = 1 << 16  # rows encoded at a time, so memory does not grow with the frame
 _CLOSE_RESEMBLANCE = 0.8  # a score
+_SURELY = 0.75  # a chance of being of one family rather than another
 _FEWEST_NEAR_MISSES = 10  # in one group of near-identical flows
 
 
@@ -127,7 +128,7 @@ class Detector:
         scores, threshold = self.model.score(X), self.model.threshold
         if self.prior and len(self.prior.behavioural):
             rows = np.flatnonzero((scores > threshold) & (scores < _CLOSE_RESEMBLANCE))
-            rows = rows[np.isin(self.model.classify(take_rows(X, rows)), self.prior.behavioural)]
+            rows = rows[self.model.likeness(take_rows(X, rows), self.prior.behavioural) > _SURELY]
             scores[rows] *= threshold / _CLOSE_RESEMBLANCE
         return scores
 

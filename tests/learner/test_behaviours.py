@@ -95,6 +95,10 @@ ATTACKS = {
     "slow": ("beacon", beacon(calls(3 * HOUR, 23))),
     "on an odd port": ("beacon", beacon(calls(20, 0.5), None, dst_port=4444)),
     "blocked": ("beacon", probes(calls(30, 1), "x", src_ip=HOST, dst_ip=THEM)),
+    "backing off": (
+        "beacon",
+        probes(4 * DAY + np.tile([3, 9, 27, 81, 243], 30).cumsum(), "x", src_ip=HOST, dst_ip=THEM),
+    ),
     "on shared hosting": ("beacon", beacon(calls(300, 8), "x.workers.dev", dst_ip="192.0.2.1")),
     "rotating": (
         "beacon",
@@ -120,6 +124,10 @@ ATTACKS = {
         ),
     ),
     "domains": ("generated domains", lookups([f"{code}.com" for code in CODES], "NXDOMAIN")),
+    "domains on two sockets": (
+        "generated domains",
+        lookups(["; ".join(f"{code}.com" for code in CODES[n::3]) for n in range(2)], "NXDOMAIN"),
+    ),
     "tunnel": ("DNS tunnel", lookups([f"{code}.t.example.net" for code in CODES])),
     "whole": ("exfiltration", beacon([4 * DAY], src_bytes=10**8)),
     "in pieces": ("exfiltration", beacon(LATER, src_bytes=10**6)),
@@ -132,6 +140,9 @@ ATTACKS = {
 }
 LOOK_ALIKES = {
     "an open page": beacon(calls(60, 2)),
+    "an open page through a proxy": named(
+        beacon(calls(60, 2), dst_ip="10.0.0.99", dst_port=3128), dst_name_from="proxy"
+    ),
     "visits at random": beacon(4 * DAY + RNG.uniform(0, DAY, 300)),
     "an agent on many hosts": pl.concat(
         beacon(calls(600, 20) + n, prefix=f"x{n}.", src_ip=f"10.0.0.{n}") for n in range(1, 7)
@@ -171,6 +182,12 @@ def test_a_server_that_starts_uploading_to_a_common_service_is_an_alert(untaught
     its_own = make_flows([0], "o", src_ip="10.0.0.50")
     upload = beacon([4 * DAY], "www.site1.org", src_ip="10.0.0.50", src_bytes=10**8)
     assert [a.family for a in alerts_on(untaught, served, its_own, upload)] == ["exfiltration"]
+
+
+def test_a_name_that_a_host_always_misses_is_not_among_its_generated_domains(untaught):
+    habit = lookups(["_srv.example.org"] * 500, "NXDOMAIN").with_columns(pl.col("uid") + "h")
+    (alert,) = alerts_on(untaught, ATTACKS["domains"][1], habit)
+    assert 20 < alert.flows <= 40
 
 
 def test_flows_without_names_show_behaviours_too():

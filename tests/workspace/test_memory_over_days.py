@@ -90,10 +90,11 @@ def test_detect_an_export_a_watch_and_the_inbox_all_remember_the_earlier_days(
     assert "Beacon" in workspace.ask(1)[0].reason
 
 
-def test_logs_that_were_added_give_the_same_alerts_as_before(workspace, days):
-    before = beacons("-w", workspace.path, *days)
+@pytest.mark.parametrize("first", [0, 3])
+def test_logs_that_were_added_give_the_same_alerts_as_before(workspace, days, first):
+    before = beacons("-w", workspace.path, *days[first:])
     workspace.add(days[3])
-    after = beacons("-w", workspace.path, *days)
+    after = beacons("-w", workspace.path, *days[first:])
     assert [(a["id"], a["flows"]) for a in after] == [(a["id"], a["flows"]) for a in before] != []
 
 

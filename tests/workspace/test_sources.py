@@ -57,8 +57,8 @@ def alert_ids(workspace):
     return {alert.id: alert.flows for alert in Inbox(workspace).alerts()}
 
 
-def detected(workspace, log):
-    lines = siftwatch("detect", log, "-w", workspace.path).stdout.splitlines()
+def detected(workspace, log, *options):
+    lines = siftwatch("detect", log, "-w", workspace.path, *options).stdout.splitlines()
     alerts = (json.loads(line)["alert"]["metadata"] for line in lines)
     return {alert["id"][0]: int(alert["flows"][0]) for alert in alerts}
 
@@ -155,7 +155,9 @@ def test_a_shuffled_log_gives_the_same_questions_and_alerts(taught, empty, offic
 
 def test_the_inbox_has_the_alerts_of_detect(taught, office):
     taught.add(office.tuesday, sensor="branch")
-    assert detected(taught, office.tuesday).items() < alert_ids(taught).items()
+    assert (
+        detected(taught, office.tuesday, "--sensor", "branch").items() < alert_ids(taught).items()
+    )
 
 
 def test_two_sensors_never_share_context(empty, tmp_path):

@@ -88,7 +88,7 @@ def detect(
             write(ended)
 
         sensor = sensor and sensor_name(sensor)
-        given = models.rules(), scores, models.intel, sensor, models.memory(sensor)
+        given = models.rules(), scores, models.intel, sensor, models.recall(sensor)
         tally = batch.detect(models.detector, reader, paths, emit, *given)
     if alerts:
         show_alerts(alerts)

@@ -53,6 +53,8 @@ def either(condition: pl.Expr, then: Value, otherwise: Value = 1) -> pl.Expr:
 _port, _inside, _lookup = col("dst_port"), col("from_home"), col("lookup")
 _outbound = _inside & (~col("to_home") | col("proxied"))
 _refused = col("day_refused") / col("day_flows")
+# A host's own habit, such as asking for one missing name all day, is no part of its sweep.
+_in_passing = col("day_flows") <= 8
 _rare = rising(col("destination_hosts"), 5, 1.5, least=0.1)
 # Whatever a host was doing when it was first seen is more likely its job, but may be an intruder.
 _new_destination = rising(col("host_age") - col("destination_age"), 2 * HOUR, 10 * HOUR, least=0.45)
@@ -65,14 +67,19 @@ def _beacon() -> pl.Expr:
     rhythm = rising(gaps * (0.7 / col("run_jitter").clip(0.05)).log(), 3, 12)
     # Pages and apps poll their sites for hours, but not a bare address, odd port or dead server.
     site = _port.is_in(_WEB) & (col("named") | ((_port == 443) & (col("host_named") < 0.5)))
+    site |= col("proxied")
     page, length = site & (_refused < 0.5) & ~col("no_browser"), col("run_length")
     # They also have something to say, where an idle implant sends the same every time.
     idle = rising(col("run_size_jitter"), 0.5, 0.1, least=0.4)
     lasting = either(page, rising(length, HOUR, 9 * HOUR) * idle, rising(length, 3 * MINUTE, HOUR))
+    # An implant whose server is gone or blocked backs off in all sorts of ways, but never gives up.
+    in_vain = rising(col("day_refused"), 20, 200) * rising(_refused, 0.5, 0.9) * FAILED
+    in_vain *= rising(col("conversation_age"), 3 * MINUTE, HOUR) * (col("proto") == "tcp")
     unexplained = pl.max_horizontal(_new_destination, either(_refused < 0.5, 0, 0.9))
     # A visitor that calls like clockwork may be a monitor, or an implant that reports to our host.
     visitor = 0.45 * rising(col("run_length"), HOUR, DAY) * rising(col("run_calls"), 10, 200)
-    return rhythm * either(_outbound, lasting * _rare * unexplained, visitor)
+    calling = pl.max_horizontal(rhythm * lasting, in_vain * rising(col("repeats_1m"), 300, 100))
+    return either(_outbound, calling * _rare * unexplained, rhythm * visitor)
 
 
 def _host_scan() -> pl.Expr:
@@ -118,8 +125,7 @@ def _flood() -> pl.Expr:
 BEHAVIOURS = (
     Behaviour(
         "beacon",
-        (col("run_calls") > 3)
-        & (col("run_jitter") < 0.7)
+        (((col("run_calls") > 3) & (col("run_jitter") < 0.7)) | (col("day_refused") > 20))
         & (_outbound | (~_inside & ~FAILED))
         & ~_port.is_in([53, 123])
         & ~_lookup,
@@ -128,7 +134,7 @@ BEHAVIOURS = (
     ),
     Behaviour(
         "host scan",
-        (col("day_hosts_probed") > 4) & (FAILED | col("to_home")) & (_port != 123),
+        (col("day_hosts_probed") > 4) & (FAILED | col("to_home")) & (_port != 123) & _in_passing,
         _host_scan(),
         ("host",),
         col("day_hosts_probed"),
@@ -157,7 +163,7 @@ BEHAVIOURS = (
     ),
     Behaviour(
         "generated domains",
-        (col("day_domains_missing") > 4) & _inside,
+        (col("day_domains_missing") > 4) & _inside & _in_passing,
         rising(col("day_domains_missing"), 4, 30) * _rare,
         ("host",),
         col("day_domains_missing"),

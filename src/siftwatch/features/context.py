@@ -1,6 +1,6 @@
 """Host context: what each end of a flow did in the minute and the hour up to its start."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import polars as pl
@@ -18,17 +18,25 @@ INPUTS = ["ts", "src_ip", "dst_ip", "dst_port", "proto", "state", "dst_packets"]
 # How much is remembered for the sake of flows that a live sensor logs late.
 _REMEMBERED, _REMEMBERED_FLOWS = 6 * 3600 * SECOND, 2 * MOST_FLOWS
 
+Recall = Callable[[pl.Series], bytes]
+
 
 class Context:
     """Adds context to batches of one sensor's flows, each batch in order of start.
 
     If the batches follow on from each other, how they are cut makes no difference. A batch that
     reaches back before an earlier one is counted among the flows remembered so far.
-    `Context(state, memory)` carries on from a saved `state`, and from a memory of earlier days.
+    `Context(state, memory)` carries on from a saved `state` and memory. Without a memory, `recall`
+    is given the first batch's starts, and returns the state that earlier logs left.
     """
 
-    def __init__(self, state: pl.DataFrame | None = None, memory: Memory | None = None) -> None:
-        self.memory = memory or Memory()
+    def __init__(
+        self,
+        state: pl.DataFrame | None = None,
+        memory: Memory | None = None,
+        recall: Recall = lambda _: b"",
+    ) -> None:
+        self.memory, self._recall = memory, recall
         self._seen = state if state is not None and state.height else None
         self._windows: Windows | None = None
         self._reached = 0  # the latest start in the windows
@@ -49,7 +57,10 @@ class Context:
 
     def annotate(self, flows: pl.DataFrame) -> pl.DataFrame:
         """The flows with their context columns. A feature table comes back as it is."""
-        return self.memory.annotate(self.with_counts(flows)) if is_flows(flows) else flows
+        if not is_flows(flows):
+            return flows
+        self.memory = self.memory or Memory.inherited(self._recall(flows["ts"]))
+        return self.memory.annotate(self.with_counts(flows))
 
     def with_counts(self, flows: pl.DataFrame) -> pl.DataFrame:
         """The same without the memory, for a frame that may have only the `INPUTS` columns."""
@@ -102,11 +113,11 @@ def with_context(flows: pl.DataFrame, memory: bytes = b"") -> pl.DataFrame:
         raise SiftwatchError(
             f"These flows carry context, but lack {missing[0]}. Read the whole log again."
         )
-    context = Context(memory=Memory.inherited(memory))
     order = flows.select(pl.arg_sort_by("ts", "uid")).to_series().to_numpy()
     places = np.empty_like(order)
     places[order] = np.arange(len(order))
-    counted = context.annotate(flows.select(inputs_of(flows.columns))[order]).select(*cached())
+    inputs = flows.select(inputs_of(flows.columns))[order]
+    counted = Context(recall=lambda _: memory).annotate(inputs).select(*cached())
     return flows.with_columns(counted[places].get_columns())
 
 

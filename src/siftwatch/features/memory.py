@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from siftwatch.features.addresses import Addresses
+from siftwatch.features.addresses import NUMBER_COLUMNS, Addresses
 from siftwatch.features.home import MULTICAST, PRIVATE
 from siftwatch.features.names import registered_domain, text_of
 from siftwatch.features.tallies import COLUMNS, FLOW, TALLY, Table, remember
@@ -25,6 +25,7 @@ _TRANSPORT = (_PROTO == "tcp").cast(pl.UInt64) + 2 * (_PROTO == "udp").cast(pl.U
 PORT = pl.col("dst_port").fill_null(0).cast(pl.UInt64) * 4 + _TRANSPORT.fill_null(0)
 _INPUTS = [
     *FLOW_SCHEMA,
+    *NUMBER_COLUMNS,
     *("src_name", "dst_name", "dst_name_from", "dns_queries", "dns_rcodes"),
     *("http_path", "http_status", "ssh_outcome", "unfinished"),
 ]
@@ -55,9 +56,10 @@ class Memory:
         return self._table.held.view(np.uint8).tobytes()
 
     def annotate(self, flows: pl.DataFrame) -> pl.DataFrame:
-        out = np.zeros((len(COLUMNS), flows.height + 80), np.float32)  # padded as in `Context`
-        remember(*self._table, _as_records(flows), out)
-        return flows.with_columns(map(pl.Series, COLUMNS, out[:, : flows.height]))
+        single, own = _one_query_each(flows.select(inputs_of(flows.columns)))
+        out = np.zeros((len(COLUMNS), single.height + 80), np.float32)  # padded as in `Context`
+        remember(*self._table, _as_records(single), out)
+        return flows.with_columns(map(pl.Series, COLUMNS, out[:, own]))
 
 
 def inputs_of(columns: Iterable[str]) -> list[str]:
@@ -104,6 +106,19 @@ def text_keys(texts: pl.Series) -> NDArray[np.uint64]:
     return content_hashes(texts.to_frame("text"))
 
 
+def _one_query_each(flows: pl.DataFrame) -> tuple[pl.DataFrame, NDArray | slice]:
+    """A row for each name that a DNS flow asks about, and where each flow's own row is.
+
+    That is the row of its first name. It comes last, so that its counts include the others.
+    """
+    queries = pl.col("dns_queries")
+    if not flows.select(text_of(flows.schema, "dns_queries").str.contains(";").any()).item():
+        return flows, slice(flows.height)
+    single = flows.with_row_index().with_columns(queries.str.split(VALUE_SEPARATOR).list.reverse())
+    single = single.explode("dns_queries", empty_as_null=True)
+    return single, np.flatnonzero(single["index"].is_last_distinct())
+
+
 def _as_records(flows: pl.DataFrame) -> NDArray:
     text = partial(text_of, flows.schema)
     rcodes, login, not_served = text("dns_rcodes"), text("ssh_outcome"), text("http_status")
@@ -113,7 +128,7 @@ def _as_records(flows: pl.DataFrame) -> NDArray:
     # Encoded data nearly always has a digit in it, which `accounts.static.example.org` lacks.
     is_long = pl.col("lookup") & (in_front > LONG_NAME)
     is_long &= (in_front > 3 * LONG_NAME) | pl.col("name").str.contains("[0-9]")
-    ours = flows.select(inputs_of(flows.columns)).hstack(named)
+    ours = flows.hstack(named)
     query = pl.when(is_long).then(text("dns_queries")).when(not_served).then(text("http_path"))
     values = ours.with_columns(query=query).select(
         *("domain", "query", "indirect", "lookup", text("src_name")),
@@ -122,12 +137,12 @@ def _as_records(flows: pl.DataFrame) -> NDArray:
         start=pl.col("ts").dt.epoch("us") / 1e6,
         sent=pl.col("src_bytes").fill_null(0).clip(0),
         received=pl.col("dst_bytes").fill_null(0).clip(0),
-        names=pl.when("lookup")
-        .then(pl.col("query").str.count_matches(domain, literal=True).fill_null(0))
-        .otherwise(pl.col("query").is_not_null()),
         failed=FAILED,
         refused=(FAILED | not_served | (login == "failure")).fill_null(False),
-        missing=(rcodes.str.starts_with("NXDOMAIN") & domain.is_not_null()).fill_null(False),
+        # A flow's response codes do not say which of its names each was for.
+        missing=pl.when(rcodes.str.contains("NXDOMAIN"), domain.is_not_null())
+        .then(1 / (rcodes.str.count_matches(";") + 1))
+        .otherwise(0),
         unfinished=pl.col("unfinished").fill_null(False) if "unfinished" in ours.columns else False,
     )
     records = np.empty(flows.height, FLOW)

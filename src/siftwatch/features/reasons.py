@@ -71,6 +71,9 @@ TECHNIQUES = {
         "{dst_flows_1m} flows to one host in a minute, of which {dst_failed_1m} failed",
     ),
 }
+_IN_VAIN = (
+    "{day_refused} attempts in vain within a day, to {destination}"  # a beacon with no rhythm
+)
 
 
 def reason(behaviour: str, flow: Mapping[str, Any]) -> str:
@@ -82,5 +85,10 @@ def reason(behaviour: str, flow: Mapping[str, Any]) -> str:
     users = counted(others, "other host") if others else "no other host"
     destination = f"a destination {seen} and used by {users}"
     destination += " or more" * (others == MOST_USERS - 1)
-    said = technique.reason.format(**words, dst_port=flow["dst_port"], destination=destination)
+    form = (
+        _IN_VAIN
+        if behaviour == "beacon" and flow["run_jitter"] > 0.6 and flow["day_refused"] > 20
+        else technique.reason
+    )
+    said = form.format(**words, dst_port=flow["dst_port"], destination=destination)
     return f"{behaviour[0].upper()}{behaviour[1:]} (ATT&CK {technique.id}): {said}"

@@ -34,8 +34,8 @@ FLOW = np.dtype(
     [
         *((name, "u8") for name in ("src", "src_name", "dst", "domain", "query", "port")),
         ("start", "f8"),
-        *((name, "f4") for name in ("sent", "received", "names")),
-        *((name, "?") for name in ("failed", "refused", "missing", "public", "indirect")),
+        *((name, "f4") for name in ("sent", "received", "missing")),
+        *((name, "?") for name in ("failed", "refused", "public", "indirect")),
         *((name, "?") for name in ("lookup", "unfinished")),
     ],
     align=True,
@@ -129,15 +129,17 @@ def remember(
             out[_RUN + 4, i] = conversation.size_jitter
 
         names = np.float32(0)
-        if flow.names:
+        if flow.query:
             query = tallies[_touch(table, _key(_key(_QUERY, key), flow.query), flow)]
-            names = flow.names if query.idle >= HALF_DAY else names
+            names = np.float32(query.idle >= HALF_DAY)
         amounts = (np.float32(1), np.float32(flow.refused), flow.sent, flow.received, names)
         for count in range(5):
             out[_DAY + count, i] = _add(conversation, count, amounts[count])
 
         if flow.missing:
-            out[_DOMAINS_MISSING, i] = _add(host, 0, fresh)
+            out[_DOMAINS_MISSING, i] = _add(
+                host, 0, flow.missing * (new if flow.missing < 1 else fresh)
+            )
         if (flow.failed or new) and not flow.indirect:
             key = _key(_key(_SERVICE, identity), flow.port * np.uint64(2) + np.uint64(flow.public))
             service = tallies[_touch(table, key, flow)]

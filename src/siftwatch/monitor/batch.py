@@ -10,8 +10,7 @@ from siftwatch.alerts.alert import Alert
 from siftwatch.alerts.intel import Intel
 from siftwatch.alerts.pipeline import Pipeline, Step, Tally, in_context, scored
 from siftwatch.alerts.rules import Rule
-from siftwatch.features.context import Context
-from siftwatch.features.memory import Memory
+from siftwatch.features.context import Context, Recall
 from siftwatch.files import replacing
 from siftwatch.flows.sorting import sorted_by
 from siftwatch.learner.detector import Detector
@@ -29,14 +28,16 @@ def detect(
     scores: Path | None = None,
     intel: Intel | None = None,
     sensor: str | None = None,
-    memory: bytes | None = None,
+    recall: Recall | None = None,
 ) -> Tally:
     """Hand each finished alert to `emit`, and write each flow's score to `scores` as Parquet.
 
-    `memory` is what the sensor's earlier logs left, if that is not the detector's own.
+    `recall` gives what the sensor's earlier logs left, if that is not the detector's own memory.
     """
-    memory = detector.memory if memory is None else memory
-    pipeline, context = Pipeline(sensor=sensor), Context(memory=Memory.inherited(memory))
+    pipeline, context = (
+        Pipeline(sensor=sensor),
+        Context(recall=recall or (lambda _: detector.memory)),
+    )
 
     def steps(flows: Iterable[pl.DataFrame]) -> Iterator[Step]:
         ended: list[Alert] = []

@@ -21,7 +21,6 @@ from siftwatch.alerts.alert import Alert
 from siftwatch.alerts.pipeline import Pipeline, Scored, Tally, in_context, scored
 from siftwatch.alerts.suppression import hidden_alerts
 from siftwatch.features.context import Context
-from siftwatch.features.memory import Memory
 from siftwatch.flows import LiveLog, ReadOptions, ReadSummary, is_pipe
 from siftwatch.monitor.checkpoint import Checkpoint
 from siftwatch.monitor.health import Drift, Silence
@@ -104,7 +103,7 @@ class Watch:
         )
         self._log = LiveLog(self._path, self._options, state.get("log"))
         self._context, self._pipeline = (
-            Context(seen, memory or Memory.inherited(self._models.memory(self._sensor))),
+            Context(seen, memory, self._models.recall(self._sensor)),
             Pipeline(state.get("incidents"), self._sensor),
         )
         # For each open alert, the flows and the severity that it was last reported with.

@@ -5,12 +5,14 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from siftwatch.alerts.alert import Alert
 from siftwatch.alerts.intel import Intel
 from siftwatch.alerts.rules import Rule
 from siftwatch.errors import SiftwatchError
+from siftwatch.features.context import Recall
 from siftwatch.learner.detector import Detector
 from siftwatch.workspace import Workspace
 from siftwatch.workspace.export import exported_memory, load_exported
@@ -45,8 +47,8 @@ class ModelSource(ABC):
         """Those in force now."""
 
     @abstractmethod
-    def memory(self, sensor: str | None) -> bytes:
-        """What the logs that a sensor has added left behind: the state of a `Memory`."""
+    def recall(self, sensor: str | None) -> Recall:
+        """What a sensor's earlier logs left in the memory."""
 
     def inform(self, alerts: Sequence[Alert]) -> None:
         """Give alerts their background, if there is a workspace to look it up in."""
@@ -93,8 +95,8 @@ class WorkspaceModels(ModelSource):
     def rules(self) -> Sequence[Rule]:
         return RuleStore(self.workspace.database).active()
 
-    def memory(self, sensor: str | None) -> bytes:
-        return memories.of_sensor(self.workspace.database, sensor)
+    def recall(self, sensor: str | None) -> Recall:
+        return partial(memories.of_sensor, self.workspace.database, sensor)
 
     def inform(self, alerts: Sequence[Alert]) -> None:
         Knowledge(self.workspace.database).inform(alerts)
@@ -116,8 +118,8 @@ class FileModels(ModelSource):
     def rules(self) -> Sequence[Rule]:
         return [rule for rule in self._rules if not rule.expires or rule.expires > now()]
 
-    def memory(self, sensor: str | None) -> bytes:
-        return exported_memory(self._path, sensor)
+    def recall(self, sensor: str | None) -> Recall:
+        return lambda _: exported_memory(self._path, sensor) if sensor else self.detector.memory
 
     def _edition(self) -> object:
         try:

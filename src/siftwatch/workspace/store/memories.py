@@ -5,6 +5,8 @@ import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 
+import polars as pl
+
 from siftwatch.errors import SiftwatchError
 from siftwatch.features.memory import Memory, inputs_of
 from siftwatch.workspace.store.database import Database
@@ -30,19 +32,34 @@ def after(store: FlowStore, parts: Sequence[Part]) -> Memory:
     for count, part in enumerate(parts[done:], done):
         if count == settled > 0:
             _save(database, earlier, digests[count], memory)
-        memory.annotate(store.read(part, inputs_of(store.scan([part]).collect_schema())))
+        memory.annotate(_inputs(store, part))
     if done < len(parts):
         _save(database, latest, digests[-1], memory)
     return memory
 
 
 @retrying
-def of_sensor(database: Database, sensor: str | None) -> bytes:
-    """The state after all that a sensor has added."""
+def of_sensor(database: Database, sensor: str | None, starts: pl.Series | None = None) -> bytes:
+    """The state after all that a sensor has added.
+
+    For a log that begins with these `starts` and lies within the added ones, it is the state where
+    that log begins. So a log gives the same alerts after it is added as before.
+    """
     store = FlowStore(database)
     if database.setting("columns") != "flows":
         return b""
-    return after(store, store.timeline(meant(sensor, store.sensors))).state
+    parts = store.timeline(meant(sensor, store.sensors))
+    times = [] if starts is None else starts.dt.epoch("us")
+    if not (parts and len(times)) or times[len(times) // 2] > parts[-1].last:
+        return after(store, parts).state
+    # A few long connections began well before the rest, and must not cost a day of memory.
+    begins = max(times[0], times[len(times) // 100] - DAY // 24)
+    earlier = [part for part in parts if part.last < begins]
+    memory = after(store, earlier)
+    memory.annotate(
+        _inputs(store, parts[len(earlier)]).filter(pl.col("ts").dt.epoch("us") < begins)
+    )
+    return memory.state
 
 
 def of_all(database: Database) -> dict[str, bytes]:
@@ -52,6 +69,10 @@ def of_all(database: Database) -> dict[str, bytes]:
 def meant(sensor: str | None, known: Sequence[str]) -> str:
     """Whose memory to use. Where there is only one sensor, it need not be named."""
     return sensor or (known[0] if len(known) == 1 else DEFAULT_SENSOR)
+
+
+def _inputs(store: FlowStore, part: Part) -> pl.DataFrame:
+    return store.read(part, inputs_of(store.scan([part]).collect_schema()))
 
 
 def _digests(parts: Sequence[Part]) -> list[bytes]:

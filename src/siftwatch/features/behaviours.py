@@ -15,7 +15,7 @@ from polars import col
 
 from siftwatch.features.addresses import Addresses
 from siftwatch.features.home import MULTICAST, UNASSIGNED
-from siftwatch.features.memory import FAILED, destination_keys, text_keys
+from siftwatch.features.memory import FAILED, destination_keys, inputs_of, text_keys
 from siftwatch.features.names import text_of
 from siftwatch.features.registry import MEMORY
 from siftwatch.features.tallies import HOUR, RHYTHM_GAPS
@@ -28,6 +28,8 @@ _CHATTY_LOGINS = [25, 110, 143, 389, 445, 587, 993, 995, 1433, 1521, 3306, 5432,
 _REMOTE_CONTROL = [22, 23, 135, 445, 3389, 5900, 5985, 5986]
 # Other ICMP messages are replies and reports. The source port holds the type.
 _ASKING = ~col("proto").str.contains("icmp") | col("src_port").is_in([8, 13, 128])
+# A flow that a proxy or resolver passed on has no memory: it counts as its client's.
+_JUDGED = _ASKING.fill_null(True) & ~col("to_nobody") & (col("day_flows") > 0)
 
 Value = pl.Expr | float
 
@@ -51,6 +53,7 @@ def either(condition: pl.Expr, then: Value, otherwise: Value = 1) -> pl.Expr:
 
 
 _port, _inside, _lookup = col("dst_port"), col("from_home"), col("lookup")
+_failed = col("failed")
 _outbound = _inside & (~col("to_home") | col("proxied"))
 _refused = col("day_refused") / col("day_flows")
 # A host's own habit, such as asking for one missing name all day, is no part of its sweep.
@@ -73,7 +76,7 @@ def _beacon() -> pl.Expr:
     idle = rising(col("run_size_jitter"), 0.5, 0.1, least=0.4)
     lasting = either(page, rising(length, HOUR, 9 * HOUR) * idle, rising(length, 3 * MINUTE, HOUR))
     # An implant whose server is gone or blocked backs off in all sorts of ways, but never gives up.
-    in_vain = rising(col("day_refused"), 20, 200) * rising(_refused, 0.5, 0.9) * FAILED
+    in_vain = rising(col("day_refused"), 20, 200) * rising(_refused, 0.5, 0.9) * _failed
     in_vain *= rising(col("conversation_age"), 3 * MINUTE, HOUR) * (col("proto") == "tcp")
     unexplained = pl.max_horizontal(_new_destination, either(_refused < 0.5, 0, 0.9))
     # A visitor that calls like clockwork may be a monitor, or an implant that reports to our host.
@@ -126,7 +129,7 @@ BEHAVIOURS = (
     Behaviour(
         "beacon",
         (((col("run_calls") > 3) & (col("run_jitter") < 0.7)) | (col("day_refused") > 20))
-        & (_outbound | (~_inside & ~FAILED))
+        & (_outbound | (~_inside & ~_failed))
         & ~_port.is_in([53, 123])
         & ~_lookup,
         _beacon(),
@@ -134,7 +137,7 @@ BEHAVIOURS = (
     ),
     Behaviour(
         "host scan",
-        (col("day_hosts_probed") > 4) & (FAILED | col("to_home")) & (_port != 123) & _in_passing,
+        (col("day_hosts_probed") > 4) & (_failed | col("to_home")) & (_port != 123) & _in_passing,
         _host_scan(),
         ("host",),
         col("day_hosts_probed"),
@@ -149,7 +152,9 @@ BEHAVIOURS = (
     ),
     Behaviour(
         "password guessing",
-        (col("day_flows") > 5) & _port.is_in(_LOGINS + _CHATTY_LOGINS) & ~FAILED,
+        ((col("repeats_1h") > 12) | (col("day_refused") > 5))
+        & _port.is_in(_LOGINS + _CHATTY_LOGINS)
+        & ~_failed,
         _guessing(),
         ("host", "destination", "port"),
         col("day_flows"),
@@ -180,7 +185,7 @@ BEHAVIOURS = (
     ),
     Behaviour(
         "exfiltration",
-        (col("day_sent") > 6 * MB) & _outbound,
+        (col("day_sent") > 6 * MB) & (col("day_sent") > 2 * col("day_received")) & _outbound,
         _upload(),
         ("host", "destination"),
         col("day_sent"),
@@ -195,7 +200,7 @@ BEHAVIOURS = (
         "lateral movement",
         (col("day_hosts_new") > 1)
         & (_inside & col("to_home") & _port.is_in(_REMOTE_CONTROL))
-        & ~FAILED,
+        & ~_failed,
         _lateral(),
         ("host", "port"),
         col("day_hosts_new"),
@@ -233,38 +238,44 @@ def suspicions(flows: pl.DataFrame, home: Sequence[str]) -> pl.DataFrame:
         row=pl.int_range(pl.len()),
         from_home=pl.Series(src.within(home)),
         to_home=pl.Series(dst.within(home)),
-        # A flow that a proxy or resolver passed on has no memory: it counts as its client's.
-        judged=pl.Series(~dst.within([*MULTICAST, *UNASSIGNED])) & (col("day_flows") > 0) & _ASKING,
-        named=origin.is_not_null(),
+        to_nobody=pl.Series(dst.within([*MULTICAST, *UNASSIGNED])),
         proxied=origin.eq_missing("proxy"),
         lookup=text("dns_queries").is_not_null(),
         http=text("http_status").is_not_null(),
-        login_failed=text("ssh_outcome").eq_missing("failure"),
-        # A browser says that it is one, and refuses a certificate that signs itself.
-        no_browser=(
-            (origin.eq_missing("http") & ~agent.str.starts_with("Mozilla/").fill_null(False))
-            | text("tls_validation").str.starts_with("self").fill_null(False)
-        ),
+        failed=FAILED,
     )
-    possible = facts.select((b.possible & col("judged")).alias(b.name) for b in BEHAVIOURS)
+    # What is slower to work out waits until few flows are left.
+    details = {
+        "named": origin.is_not_null(),
+        "login_failed": text("ssh_outcome").eq_missing("failure"),
+        # A browser says that it is one, and refuses a certificate that signs itself.
+        "no_browser": (origin.eq_missing("http") & ~_begins(agent, "Mozilla/"))
+        | _begins(text("tls_validation"), "self"),
+    }
+    possible = facts.select(b.possible.alias(b.name) for b in BEHAVIOURS)
     shown = [
         facts.lazy()
         .filter(possible[b.name])
+        .with_columns(**details)
         .select(
             "row",
             behaviour=pl.lit(b.name),
-            suspicion=b.suspicion.fill_nan(0),
+            suspicion=b.suspicion.fill_nan(0) * _JUDGED,
             extent=b.extent,
             from_home="from_home",
             named="named",
             period="run_period",
         )
         .cast(SCHEMA)
-        .filter(col("suspicion") >= FAINT)
         for b in BEHAVIOURS
         if possible[b.name].any()
     ]
-    return pl.concat([SCHEMA.to_frame(), *pl.collect_all(shown)])
+    found = pl.concat([SCHEMA.to_frame(), *pl.collect_all(shown, engine="in-memory")])
+    return found.filter(col("suspicion") >= FAINT)
+
+
+def _begins(text: pl.Expr, opening: str) -> pl.Expr:
+    return text.str.starts_with(opening).fill_null(False)
 
 
 def subjects(flows: pl.DataFrame, shown: pl.DataFrame) -> pl.DataFrame:
@@ -272,7 +283,7 @@ def subjects(flows: pl.DataFrame, shown: pl.DataFrame) -> pl.DataFrame:
 
     A `subject` knows a host by its address, and a `namesake` by its DHCP name where it has one.
     """
-    flows, odd = flows[shown["row"]], np.uint64(0x9E3779B97F4A7C15)
+    flows, odd = flows.select(inputs_of(flows.columns))[shown["row"]], np.uint64(0x9E3779B97F4A7C15)
     names = text_keys(flows.with_columns(text_of(flows.schema, "src_name"))["src_name"])
     source, kinds = Addresses.of(flows, "src").keys(), text_keys(shown["behaviour"].cast(pl.String))
     parts = {

@@ -59,7 +59,7 @@ _SPARES = 12  # the first tallies are copies, in which an unfinished flow counts
 _USED, _SPARE = range(2)
 _AHEAD = 8  # flows
 
-_step = kernel(_nrt=False)
+_step = kernel(_nrt=False, forceinline=True)
 
 
 class Table(NamedTuple):

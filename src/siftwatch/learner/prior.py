@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from polars import col
 
 from siftwatch.features.behaviours import NAMES, either, subjects, suspicions
-from siftwatch.features.memory import destination_keys
+from siftwatch.features.memory import destination_keys, inputs_of
 from siftwatch.features.names import text_of
 from siftwatch.learner.method import Answers, Mask, Rows
 
@@ -118,7 +118,12 @@ class Prior:
         rare = col("destination_hosts").is_between(1, FEW_USERS)
         rare &= text_of(flows.schema, "dns_queries").is_null()
         rows = flows.select(rare.arg_true().cast(pl.Int64)).to_series()
-        went = pl.DataFrame({"row": rows, "destination": destination_keys(flows[rows])})
+        went = pl.DataFrame(
+            {
+                "row": rows,
+                "destination": destination_keys(flows.select(inputs_of(flows.columns))[rows]),
+            }
+        )
         went = went.with_columns(extent=0).with_columns(family=self._verdict(col("destination")))
         return went.filter(col("family") > 0).select(
             "row", "family", chance=pl.lit(ASSOCIATED, pl.Float32)

@@ -12,12 +12,12 @@ import json
 import subprocess
 import tempfile
 from collections import defaultdict
-from contextlib import ExitStack
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 import polars as pl
+from intrusions_imagined import imagined_suspicions
 from timing import data_folder, print_table
 
 from siftwatch import Workspace, read_flows
@@ -34,17 +34,20 @@ TRUTH = dict.fromkeys(("uid", "step", "kind", "role"), pl.String)
 DAILY_ANSWERS = 20
 BAD = pl.col("role").is_in(["attack", "related"]).fill_null(False)
 
-PARTS = {
-    "No behaviours": lambda: patch.object(Default, "knows_behaviours", False),
-    "No memory of earlier logs": lambda: patch(
+PARTS = {  # each is given the network's first logs
+    "Imagined attacks in place of the built-in suspicions": lambda first: patch.object(
+        prior, "suspicions", imagined_suspicions(read_flows(first))
+    ),
+    "No behaviours": lambda _: patch.object(Default, "knows_behaviours", False),
+    "No memory of earlier logs": lambda _: patch(
         "siftwatch.workspace.store.memories.of_sensor", lambda *_: b""
     ),
-    "No questions on behaviours": lambda: patch.object(
+    "No questions on behaviours": lambda _: patch.object(
         loop, "leads", lambda shown, *_: shown.clear()
     ),
-    "No odds moved by answers": lambda: patch.multiple(prior, ODDS=(1, 1), SAME_PERIOD_ODDS=1),
-    "No higher score for lone flows": lambda: patch.object(detector, "_CLOSE_RESEMBLANCE", 0.1),
-    "No rarity of destinations": lambda: patch.object(prior, "suspicions", _as_if_alone),
+    "No odds moved by answers": lambda _: patch.multiple(prior, ODDS=(1, 1), SAME_PERIOD_ODDS=1),
+    "No higher score for lone flows": lambda _: patch.object(detector, "_CLOSE_RESEMBLANCE", 0.1),
+    "No rarity of destinations": lambda _: patch.object(prior, "suspicions", _as_if_alone),
 }
 
 
@@ -175,10 +178,11 @@ def main():
 
     def parts(scratch):
         for name, without in PARTS.items():
-            with ExitStack() as stack:
-                stack.enter_context(without())
-                results = [figures(list(judged(n, 100, scratch))) for n in asked.networks]
-            yield name, *(f"{found} ({false})" for found, false, *_ in results)
+            cells = []
+            for network in asked.networks:
+                with without(trials(network, scratch)[0]):
+                    cells.append("{} ({})".format(*figures(list(judged(network, 100, scratch)))))
+            yield name, *cells
 
     with tempfile.TemporaryDirectory() as scratch:
         if asked.parts:

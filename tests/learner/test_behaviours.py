@@ -190,6 +190,18 @@ def test_a_name_that_a_host_always_misses_is_not_among_its_generated_domains(unt
     assert 20 < alert.flows <= 40
 
 
+def test_a_blocked_beacon_that_resumes_after_a_pause_is_the_same_alert(untaught):
+    seconds = [*calls(30, 1), 4 * DAY + 5 * HOUR]
+    (alert,) = alerts_on(untaught, probes(seconds, "x", src_ip=HOST, dst_ip=THEM))
+    assert alert.last_start.endswith("T17:00:00.000000Z")
+
+
+def test_flows_that_lack_ports_sizes_and_durations_are_judged(untaught):
+    unknown = dict.fromkeys(("src_port", "dst_port", "duration", "src_bytes", "dst_bytes", "state"))
+    (alert,) = alerts_on(untaught, beacon(calls(60, 2), None, proto="gre", **unknown))
+    assert alert.family == "beacon"
+
+
 def test_flows_without_names_show_behaviours_too():
     flows = pl.concat(
         [browsing(), beacon(calls(300, 12, 0.3)), sweep(2, prefix="y")], how="diagonal"

@@ -215,7 +215,7 @@ def _behaviour_keys(
     The target of a lookup is the domain, and not the resolver. A host's beacons are one incident
     only if they have a like period, as one that rotates its domains does.
     """
-    pace = pl.when(behaviour="beacon").then(pl.col("period").log(4).floor().cast(pl.UInt64))
+    pace = pl.when(behaviour="beacon").then(pl.col("period").clip(1).log(4).floor().cast(pl.UInt64))
     domain = pl.when(pl.col("behaviour").is_in(_IN_DNS)).then("destination")
     paces, domains = (column.to_numpy() for column in shown.select(pace, domain).fill_null(0))
     return sources + paces * _ODD, np.where(domains, domains, targets)

@@ -85,10 +85,8 @@ def reason(behaviour: str, flow: Mapping[str, Any]) -> str:
     users = counted(others, "other host") if others else "no other host"
     destination = f"a destination {seen} and used by {users}"
     destination += " or more" * (others == MOST_USERS - 1)
-    form = (
-        _IN_VAIN
-        if behaviour == "beacon" and flow["run_jitter"] > 0.6 and flow["day_refused"] > 20
-        else technique.reason
-    )
+    unsteady = flow["run_jitter"] > 0.6 or flow["run_calls"] < 10
+    in_vain = behaviour == "beacon" and unsteady and flow["day_refused"] > 20
+    form = _IN_VAIN if in_vain else technique.reason
     said = form.format(**words, dst_port=flow["dst_port"], destination=destination)
     return f"{behaviour[0].upper()}{behaviour[1:]} (ATT&CK {technique.id}): {said}"

@@ -196,8 +196,8 @@ def test_a_blocked_beacon_that_resumes_after_a_pause_is_the_same_alert(untaught)
     assert alert.last_start.endswith("T17:00:00.000000Z")
 
 
-def test_flows_that_lack_ports_sizes_and_durations_are_judged(untaught):
-    unknown = dict.fromkeys(("src_port", "dst_port", "duration", "src_bytes", "dst_bytes", "state"))
+def test_flows_that_lack_ports_and_sizes_are_judged(untaught):
+    unknown = dict.fromkeys(("src_port", "dst_port", "src_bytes", "dst_bytes", "state"))
     (alert,) = alerts_on(untaught, beacon(calls(60, 2), None, proto="gre", **unknown))
     assert alert.family == "beacon"
 

@@ -52,7 +52,7 @@ def either(condition: pl.Expr, then: Value, otherwise: Value = 1) -> pl.Expr:
     return pl.when(condition).then(then).otherwise(otherwise)
 
 
-_port, _inside, _lookup = col("dst_port"), col("from_home"), col("lookup")
+_port, _inside, _lookup = col("dst_port").fill_null(0), col("from_home"), col("lookup")
 _failed = col("failed")
 _outbound = _inside & (~col("to_home") | col("proxied"))
 _refused = col("day_refused") / col("day_flows")

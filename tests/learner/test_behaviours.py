@@ -6,6 +6,7 @@ import pytest
 from traffic import make_flows, probes
 
 from siftwatch import Learner
+from siftwatch.alerts.formats import to_ecs
 from siftwatch.alerts.pipeline import Pipeline, in_context, scored
 from siftwatch.features.behaviours import BEHAVIOURS
 from siftwatch.features.context import with_context
@@ -219,6 +220,15 @@ def test_the_reason_gives_the_rhythm_and_how_new_and_rare_the_destination_is(unt
         "Beacon (ATT&CK T1071): 133 calls, one every 5 min for 11 h, "
         "to a destination first seen 11 h before and used by no other host"
     )
+
+
+def test_ecs_gives_the_technique_and_the_subtechnique(untaught):
+    plain, tunnel = (to_ecs(*alerts_on(untaught, ATTACKS[name][1])) for name in ("plain", "tunnel"))
+    assert plain["threat"]["technique"]["id"] == ["T1071"]
+    assert tunnel["threat"]["technique"] == {
+        "id": ["T1071"],
+        "subtechnique": {"id": ["T1071.004"], "name": ["DNS"]},
+    }
 
 
 def test_an_intruder_who_was_there_first_is_asked_about_and_then_caught():

@@ -119,3 +119,10 @@ def test_a_damaged_snapshot_is_made_again(workspace):
     name = "latest memory of default"
     database.store_derived(name, database.derived(name)[:-100])
     assert memories.of_sensor(database, None) == state != b""
+
+
+def test_a_real_beacon_among_the_internets_scans_is_an_early_question(shared, tmp_path):
+    workspace = Workspace.create(tmp_path / "workspace")
+    workspace.add(shared / "data/server-3-days")
+    reasons = [q.reason for q in workspace.ask(25) if q.flow["src_ip"] == "73.54.23.243"]
+    assert any(reason.startswith("Beacon") and "one every 4." in reason for reason in reasons)

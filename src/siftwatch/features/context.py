@@ -1,22 +1,24 @@
 """Host context: what each end of a flow did in the minute and the hour up to its start."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import polars as pl
 
 from siftwatch.errors import SiftwatchError
 from siftwatch.features.addresses import Addresses, with_address_numbers
-from siftwatch.features.registry import CONTEXT
+from siftwatch.features.memory import FAILED, PORT, Memory, inputs_of
+from siftwatch.features.registry import CONTEXT, cached
 from siftwatch.features.windows import COLUMNS, LONG, MOST_FLOWS, SECOND, SPANS, Windows, slide
 from siftwatch.flows import is_flows
 
 HORIZON = SPANS[LONG]  # microseconds: a flow affects the context of no flow this much later
 INPUTS = ["ts", "src_ip", "dst_ip", "dst_port", "proto", "state", "dst_packets"]
-FAILED = ((pl.col("dst_packets") == 0) | (pl.col("state") == "REJ")).fill_null(False)
 
 # How much is remembered for the sake of flows that a live sensor logs late.
 _REMEMBERED, _REMEMBERED_FLOWS = 6 * 3600 * SECOND, 2 * MOST_FLOWS
+
+Recall = Callable[[pl.Series], bytes]
 
 
 class Context:
@@ -24,19 +26,26 @@ class Context:
 
     If the batches follow on from each other, how they are cut makes no difference. A batch that
     reaches back before an earlier one is counted among the flows remembered so far.
-    `Context(state)` carries on from a saved `state`.
+    `Context(state, memory)` carries on from a saved `state` and memory. Without a memory, `recall`
+    is given the first batch's starts, and returns the state that earlier logs left.
     """
 
-    def __init__(self, state: pl.DataFrame | None = None) -> None:
+    def __init__(
+        self,
+        state: pl.DataFrame | None = None,
+        memory: Memory | None = None,
+        recall: Recall = lambda _: b"",
+    ) -> None:
+        self.memory, self._recall = memory, recall
         self._seen = state if state is not None and state.height else None
         self._windows: Windows | None = None
         self._reached = 0  # the latest start in the windows
 
     @classmethod
-    def after(cls, earlier: Iterable[pl.DataFrame]) -> "Context":
+    def after(cls, earlier: Iterable[pl.DataFrame], memory: Memory) -> "Context":
         """One that has seen these flows, of which it needs the `INPUTS` columns."""
         states = [_as_state(flows) for flows in earlier]
-        return cls(pl.concat(states) if states else None)
+        return cls(pl.concat(states) if states else None, memory)
 
     @property
     def state(self) -> pl.DataFrame:
@@ -48,10 +57,13 @@ class Context:
 
     def annotate(self, flows: pl.DataFrame) -> pl.DataFrame:
         """The flows with their context columns. A feature table comes back as it is."""
-        return self.with_counts(flows) if is_flows(flows) else flows
+        if not is_flows(flows):
+            return flows
+        self.memory = self.memory or Memory.inherited(self._recall(flows["ts"]))
+        return self.memory.annotate(self.with_counts(flows))
 
     def with_counts(self, flows: pl.DataFrame) -> pl.DataFrame:
-        """The same, for a frame that may have only the `INPUTS` columns."""
+        """The same without the memory, for a frame that may have only the `INPUTS` columns."""
         flows = with_address_numbers(flows)
         new = _as_state(flows)
         values = dict(zip(COLUMNS, self._count(new), strict=True))
@@ -89,8 +101,11 @@ class Context:
         return new, slice(new.height)
 
 
-def with_context(flows: pl.DataFrame) -> pl.DataFrame:
-    """The flows, in their own order, with context as one whole log unless they carry it already."""
+def with_context(flows: pl.DataFrame, memory: bytes = b"") -> pl.DataFrame:
+    """The flows, in their own order, with context as one whole log unless they carry it already.
+
+    `memory` is what earlier logs left.
+    """
     missing = [name for name in CONTEXT if name not in flows.columns]
     if not missing or not is_flows(flows):
         return flows
@@ -98,23 +113,20 @@ def with_context(flows: pl.DataFrame) -> pl.DataFrame:
         raise SiftwatchError(
             f"These flows carry context, but lack {missing[0]}. Read the whole log again."
         )
-    if flows["ts"].is_sorted():
-        return Context().annotate(flows)
-    order = np.argsort(flows["ts"].to_physical().to_numpy())
+    order = flows.select(pl.arg_sort_by("ts", "uid")).to_series().to_numpy()
     places = np.empty_like(order)
     places[order] = np.arange(len(order))
-    counted = Context().with_counts(flows.select(INPUTS)[order]).drop(INPUTS)
+    inputs = flows.select(inputs_of(flows.columns))[order]
+    counted = Context(recall=lambda _: memory).annotate(inputs).select(*cached())
     return flows.with_columns(counted[places].get_columns())
 
 
 def _as_state(flows: pl.DataFrame) -> pl.DataFrame:
     """All that context needs to know of each flow."""
-    proto = pl.col("proto")
-    transport = (proto == "tcp").cast(pl.UInt64) + 2 * (proto == "udp").cast(pl.UInt64)
     return flows.select(
         start=pl.col("ts").dt.epoch("us"),
         src=pl.Series(Addresses.of(flows, "src").keys()),
         dst=pl.Series(Addresses.of(flows, "dst").keys()),
-        port=pl.col("dst_port").fill_null(0).cast(pl.UInt64) * 4 + transport.fill_null(0),
+        port=PORT,
         failed=FAILED,
     )

@@ -1,7 +1,7 @@
 """What the answers have taught: a frozen encoding and a fitted model."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +15,12 @@ from siftwatch.features.encoder import Encoder
 from siftwatch.labels import ATTACK, UNFAMILIAR
 from siftwatch.learner.grouping import group_rows
 from siftwatch.learner.method import Matrix, Model
+from siftwatch.learner.prior import JUDGED, LIKELY, Prior
+from siftwatch.models.forest import take_rows
 
 _BLOCK = 1 << 16  # rows encoded at a time, so memory does not grow with the frame
+_CLOSE_RESEMBLANCE = 0.8  # a score
+_SURELY = 0.75  # a chance of being of one family rather than another
 _FEWEST_NEAR_MISSES = 10  # in one group of near-identical flows
 
 
@@ -25,13 +29,17 @@ class Predictions(NamedTuple):
     suspects: NDArray[np.int64]  # the rows that are attacks or unfamiliar, in order
     families: pl.Series  # of each suspect; `UNFAMILIAR` where it is no known attack
     strengths: NDArray[np.float32]  # of each suspect: an attack's score, or else its unfamiliarity
+    behaviours: (
+        pl.DataFrame
+    )  # the suspects that the prior finds likely, as `Prior.judge` gives them
 
 
 @dataclass(frozen=True)
 class Detector:
     """Each method takes a polars or pandas frame, or a 2-D array, shaped like the pool.
 
-    A sensor's flows are taken as one log, and get their context from each other.
+    A sensor's flows are taken as one log, and get their context from each other and from the
+    `memory`.
     """
 
     method: str
@@ -39,18 +47,28 @@ class Detector:
     model: Model
     family_names: tuple[str, ...]  # of classes 1 and up
     baseline: Baseline
+    prior: Prior | None = None  # of the default method, on a sensor's flows
+    memory: bytes = field(default=b"", repr=False)  # that earlier logs left; it is stored apart
 
     def score(self, flows: Any) -> NDArray[np.float64]:
         """One float per row; higher is more suspicious."""
-        return np.concatenate([self.model.score(X) for X in self._blocks(flows)], dtype=np.float64)
+        frame = self._frame(flows)
+        scores = np.concatenate([self._score(X) for X in self._blocks(frame)])
+        return self._lifted(scores, self._behaviours(frame)).astype(np.float64)
 
     def predict(self, flows: Any) -> NDArray[np.bool_]:
         """One bool per row; True is an attack."""
-        return np.concatenate([self._is_attack(self.model.score(X)) for X in self._blocks(flows)])
+        return self._is_attack(self.score(flows))
 
     def families(self, flows: Any) -> pl.Series:
         """The attack family that each row is most like, whether or not it is an attack."""
-        return self._name(np.concatenate([self.model.classify(X) for X in self._blocks(flows)]))
+        frame = self._frame(flows)
+        names = self._name(np.concatenate([self.model.classify(X) for X in self._blocks(frame)]))
+        if not self.prior:
+            return names
+        found = self.judge(frame)
+        attacks = (found.families != UNFAMILIAR).to_numpy()
+        return names.scatter(found.suspects[attacks], found.families.filter(attacks))
 
     def unfamiliar(self, flows: Any) -> NDArray[np.bool_]:
         """One bool per row; True is unlike anything in the pool."""
@@ -67,6 +85,7 @@ class Detector:
         blocks = [(self.model.score(X), self.model.unfamiliarity(X)) for X in self._blocks(frame)]
         scores, unfamiliarity = map(np.concatenate, zip(*blocks, strict=True))
         suspected = self._is_attack(scores) | (unfamiliarity > 0)
+        suspected[self._behaviours(frame).filter(pl.col("chance") > LIKELY)["row"]] = True
         near = np.flatnonzero(scores > self.model.near_miss)
         groups = group_rows(frame[near], self.encoder)
         suspected[near[np.bincount(groups)[groups] >= _FEWEST_NEAR_MISSES]] = True
@@ -77,22 +96,54 @@ class Detector:
 
         An unfamiliar flow's strength is its distance from the envelope as a multiple of the reach.
         """
-        blocks = []
-        for X in self._blocks(flows):
-            scores, unfamiliarity = self.model.score(X), self.model.unfamiliarity(X)
+        frame, blocks = self._frame(flows), []
+        for X in self._blocks(frame):
+            scores, unfamiliarity = self._score(X), self.model.unfamiliarity(X)
             attack, classes = self._is_attack(scores), np.full(len(X), -1)
             if attack.any():
                 classes[attack] = self.model.classify(X.T.compress(attack, axis=1).T)
             strengths = np.where(attack, scores, unfamiliarity)
             blocks.append((scores, attack | (unfamiliarity > 1), classes, strengths))
         scores, flagged, classes, strengths = map(np.concatenate, zip(*blocks, strict=True))
-        rows = np.flatnonzero(flagged)
-        return Predictions(
-            scores.astype(np.float32),
-            rows,
-            self._name(classes[rows]),
-            strengths[rows].astype(np.float32),
+        shown = self._behaviours(frame)
+        scores, likely = self._lifted(scores, shown), shown.filter(pl.col("chance") > LIKELY)
+        at, answered = likely["row"].to_numpy(), likely["family"].to_numpy()
+        # An analyst's name for the behaviour comes first, then the model's, then our own.
+        guessed = np.isin(classes[at], self.prior.behavioural if self.prior else ())
+        classes[at] = np.where((answered > 0) | guessed, answered, classes[at])
+        flagged[at], strengths[at] = True, scores[at]
+        rows, unnamed = np.flatnonzero(flagged), likely.filter(classes[at] < 0)
+        families = self._name(classes[rows]).scatter(
+            np.searchsorted(rows, unnamed["row"]), unnamed["behaviour"].cast(pl.String)
         )
+        return Predictions(
+            scores.astype(np.float32), rows, families, strengths[rows].astype(np.float32), likely
+        )
+
+    def _score(self, X: Matrix) -> NDArray:
+        """The model's scores, lowered for flows that only loosely resemble a behaviour's family.
+
+        Such a family shows over many flows: one flow of a beacon looks like any page view.
+        """
+        scores, threshold = self.model.score(X), self.model.threshold
+        if self.prior and len(self.prior.behavioural):
+            rows = np.flatnonzero((scores > threshold) & (scores < _CLOSE_RESEMBLANCE))
+            rows = rows[self.model.likeness(take_rows(X, rows), self.prior.behavioural) > _SURELY]
+            scores[rows] *= threshold / _CLOSE_RESEMBLANCE
+        return scores
+
+    def _behaviours(self, frame: pl.DataFrame) -> pl.DataFrame:
+        network = self.encoder.network
+        return (
+            self.prior.judge(frame, network.home) if self.prior and network else JUDGED.to_frame()
+        )
+
+    def _lifted(self, scores: NDArray, shown: pl.DataFrame) -> NDArray:
+        """The scores, raised to the behaviours' chances on a scale where the thresholds agree."""
+        rows, chances = shown["row"].to_numpy(), shown["chance"].to_numpy()
+        lifts = np.interp(chances, (0, LIKELY, 1), (0, self.model.threshold, 1))
+        scores[rows] = np.maximum(scores[rows], lifts)
+        return scores
 
     def _is_attack(self, scores: NDArray) -> NDArray[np.bool_]:
         return scores > self.model.threshold
@@ -104,7 +155,7 @@ class Detector:
 
     def _frame(self, flows: Any) -> pl.DataFrame:
         frame = as_frame(flows)
-        return with_context(frame) if self.encoder.network else frame
+        return with_context(frame, self.memory) if self.encoder.network else frame
 
     def _blocks(self, flows: Any) -> Iterator[Matrix]:
         frame = self._frame(flows)

@@ -64,6 +64,10 @@ class Model(ABC):
         """The likeliest attack class of each row, or 0 where the model cannot name one."""
         return np.zeros(len(X), np.int64)
 
+    def likeness(self, X: Matrix, classes: Rows) -> NDArray[np.float32]:
+        """The chance that each row is of one of these classes, if it is an attack."""
+        return np.isin(self.classify(X), classes).astype(np.float32)
+
     def unfamiliarity(self, X: Matrix) -> NDArray[np.float32]:
         """How far each row lies from ordinary traffic: 0 is within it, above 1 unfamiliar."""
         return np.zeros(len(X), np.float32)
@@ -85,6 +89,7 @@ class Method(ABC):
     log_scale: ClassVar[bool] = True  # numbers pass through a logarithm before min-max scaling
     one_hot: ClassVar[bool] = True  # otherwise each category column holds integer codes
     grouped: ClassVar[bool] = False  # near-identical rows make one question
+    knows_behaviours: ClassVar[bool] = False  # on a sensor's flows, it starts from `prior.py`
 
     def __init__(self, pool: Pool, seed: int) -> None:
         self.pool = pool

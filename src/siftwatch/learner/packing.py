@@ -27,6 +27,15 @@ _SCHEMA = {
         "model": "model",
         "family_names": "family_names",
         "baseline": "baseline",
+        "prior": "prior",
+    },
+    "Prior": {
+        "keys": "keys",
+        "classes": "classes",
+        "extents": "extents",
+        "odds": "odds",
+        "families": "families",
+        "behavioural": "behavioural",
     },
     "Encoder": {
         "network": "network",
@@ -106,6 +115,7 @@ def unpack(packed: bytes, name: str) -> Detector:
             raise SiftwatchError("a newer siftwatch wrote it; upgrade to use it")
         stored = document["detector"]
         stored.setdefault("baseline", stored.get("norms"))
+        stored.setdefault("prior", None)
         if document["format"] == 1:
             _from_format_1(stored)
         if network := stored["encoder"]["network"]:

@@ -10,6 +10,7 @@ from siftwatch.alerts.alert import Alert
 from siftwatch.alerts.intel import Intel
 from siftwatch.alerts.pipeline import Pipeline, Step, Tally, in_context, scored
 from siftwatch.alerts.rules import Rule
+from siftwatch.features.context import Context, Recall
 from siftwatch.files import replacing
 from siftwatch.flows.sorting import sorted_by
 from siftwatch.learner.detector import Detector
@@ -27,13 +28,20 @@ def detect(
     scores: Path | None = None,
     intel: Intel | None = None,
     sensor: str | None = None,
+    recall: Recall | None = None,
 ) -> Tally:
-    """Hand each finished alert to `emit`, and write each flow's score to `scores` as Parquet."""
-    pipeline = Pipeline(sensor=sensor)
+    """Hand each finished alert to `emit`, and write each flow's score to `scores` as Parquet.
+
+    `recall` gives what the sensor's earlier logs left, if that is not the detector's own memory.
+    """
+    pipeline, context = (
+        Pipeline(sensor=sensor),
+        Context(recall=recall or (lambda _: detector.memory)),
+    )
 
     def steps(flows: Iterable[pl.DataFrame]) -> Iterator[Step]:
         ended: list[Alert] = []
-        for step in pipeline.run(scored(detector, in_context(flows), name, intel), rules):
+        for step in pipeline.run(scored(detector, in_context(flows, context), name, intel), rules):
             ended += [alert for alert in step.closed if not alert.rule]
             if len(ended) >= _AT_ONCE or not step.batch:
                 emit(ended)

@@ -98,10 +98,12 @@ class Watch:
 
     def _resume(self, from_start: bool) -> None:
         checkpoint = self._checkpoint
-        state, seen = checkpoint.load() if checkpoint and not from_start else ({}, None)
+        state, seen, memory = (
+            checkpoint.load() if checkpoint and not from_start else ({}, None, None)
+        )
         self._log = LiveLog(self._path, self._options, state.get("log"))
         self._context, self._pipeline = (
-            Context(seen),
+            Context(seen, memory, self._models.recall(self._sensor)),
             Pipeline(state.get("incidents"), self._sensor),
         )
         # For each open alert, the flows and the severity that it was last reported with.
@@ -180,7 +182,7 @@ class Watch:
                 "told": self._told,
                 "reported": sorted(self._ended),
             }
-            self._checkpoint.save(state, self._context.state)
+            self._checkpoint.save(state, self._context)
         if self._recording:
             self._recording.count_activity()
         self._unsaved = self._urgent = self._rotated = False

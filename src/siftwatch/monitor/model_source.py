@@ -5,16 +5,19 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from siftwatch.alerts.alert import Alert
 from siftwatch.alerts.intel import Intel
 from siftwatch.alerts.rules import Rule
 from siftwatch.errors import SiftwatchError
+from siftwatch.features.context import Recall
 from siftwatch.learner.detector import Detector
 from siftwatch.workspace import Workspace
-from siftwatch.workspace.export import load_exported
+from siftwatch.workspace.export import exported_memory, load_exported
 from siftwatch.workspace.knowledge import Knowledge
+from siftwatch.workspace.store import memories
 from siftwatch.workspace.store.database import now
 from siftwatch.workspace.store.rules import RuleStore
 
@@ -42,6 +45,10 @@ class ModelSource(ABC):
     @abstractmethod
     def rules(self) -> Sequence[Rule]:
         """Those in force now."""
+
+    @abstractmethod
+    def recall(self, sensor: str | None) -> Recall:
+        """What a sensor's earlier logs left in the memory."""
 
     def inform(self, alerts: Sequence[Alert]) -> None:
         """Give alerts their background, if there is a workspace to look it up in."""
@@ -88,6 +95,9 @@ class WorkspaceModels(ModelSource):
     def rules(self) -> Sequence[Rule]:
         return RuleStore(self.workspace.database).active()
 
+    def recall(self, sensor: str | None) -> Recall:
+        return partial(memories.of_sensor, self.workspace.database, sensor)
+
     def inform(self, alerts: Sequence[Alert]) -> None:
         Knowledge(self.workspace.database).inform(alerts)
 
@@ -107,6 +117,9 @@ class FileModels(ModelSource):
 
     def rules(self) -> Sequence[Rule]:
         return [rule for rule in self._rules if not rule.expires or rule.expires > now()]
+
+    def recall(self, sensor: str | None) -> Recall:
+        return lambda _: exported_memory(self._path, sensor) if sensor else self.detector.memory
 
     def _edition(self) -> object:
         try:

@@ -1,0 +1,303 @@
+"""What attacks look like before anyone has answered: a suspicion from 0 to 1 for each behaviour.
+
+A suspicion is a product of pieces of evidence, each of which rises smoothly from nothing to full
+weight, so all must be present. Above a half it is worth an alert, and below that a question. The
+values are judgements about attacks in general. `learner/prior.py` fits them to a network.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from polars import col
+
+from siftwatch.features.addresses import Addresses
+from siftwatch.features.home import MULTICAST, UNASSIGNED
+from siftwatch.features.memory import FAILED, destination_keys, inputs_of, text_keys
+from siftwatch.features.names import text_of
+from siftwatch.features.registry import MEMORY
+from siftwatch.features.tallies import HOUR, RHYTHM_GAPS
+
+FAINT = 0.05  # a lower suspicion counts as none
+MINUTE, DAY, MB = 60, 24 * HOUR, 1e6
+_WEB = [80, 443]
+_LOGINS = [21, 22, 23, 2222, 2323, 3389, 5900]
+_CHATTY_LOGINS = [25, 110, 143, 389, 445, 587, 993, 995, 1433, 1521, 3306, 5432, 5985, 5986, 6379]
+_REMOTE_CONTROL = [22, 23, 135, 445, 3389, 5900, 5985, 5986]
+# Other ICMP messages are replies and reports. The source port holds the type.
+_ASKING = ~col("proto").str.contains("icmp") | col("src_port").is_in([8, 13, 128])
+# A flow that a proxy or resolver passed on has no memory: it counts as its client's.
+_JUDGED = _ASKING.fill_null(True) & ~col("to_nobody") & (col("day_flows") > 0)
+
+Value = pl.Expr | float
+
+
+class Behaviour(NamedTuple):
+    name: str
+    possible: pl.Expr  # a cheap test that most flows fail
+    suspicion: pl.Expr
+    subject: tuple[str, ...]  # an answer speaks for the flows that share these
+    extent: pl.Expr = pl.lit(1.0)  # how far it went: a benign answer does not cover much more
+
+
+def rising(value: pl.Expr, none: float, full: float, least: float = 0) -> pl.Expr:
+    """From `least` at `none` to 1 at `full`, evenly in the value's logarithm."""
+    share = ((value.clip(1e-9) / none).log() / np.log(full / none)).clip(0, 1)
+    return least + (1 - least) * share
+
+
+def either(condition: pl.Expr, then: Value, otherwise: Value = 1) -> pl.Expr:
+    return pl.when(condition).then(then).otherwise(otherwise)
+
+
+_port, _inside, _lookup = col("dst_port").fill_null(0), col("from_home"), col("lookup")
+_failed = col("failed")
+_outbound = _inside & (~col("to_home") | col("proxied"))
+_refused = col("day_refused") / col("day_flows")
+# A host's own habit, such as asking for one missing name all day, is no part of its sweep.
+_in_passing = col("day_flows") <= 8
+_rare = rising(col("destination_hosts"), 5, 1.5, least=0.1)
+# Whatever a host was doing when it was first seen is more likely its job, but may be an intruder.
+_new_destination = rising(col("host_age") - col("destination_age"), 2 * HOUR, 10 * HOUR, least=0.45)
+_new_conversation = rising(col("host_age") - col("conversation_age"), HOUR, 10 * HOUR)
+
+
+def _beacon() -> pl.Expr:
+    # Gaps at random have a jitter of about 0.8. The more there are, the less steady they need be.
+    gaps = (col("run_calls") - 2).clip(0, RHYTHM_GAPS)
+    rhythm = rising(gaps * (0.7 / col("run_jitter").clip(0.05)).log(), 3, 12)
+    # Pages and apps poll their sites for hours, but not a bare address, odd port or dead server.
+    site = _port.is_in(_WEB) & (col("named") | ((_port == 443) & (col("host_named") < 0.5)))
+    site |= col("proxied")
+    page, length = site & (_refused < 0.5) & ~col("no_browser"), col("run_length")
+    # They also have something to say, where an idle implant sends the same every time.
+    idle = rising(col("run_size_jitter"), 0.5, 0.1, least=0.4)
+    lasting = either(page, rising(length, HOUR, 9 * HOUR) * idle, rising(length, 3 * MINUTE, HOUR))
+    # An implant whose server is gone or blocked backs off in all sorts of ways, but never gives up.
+    in_vain = rising(col("day_refused"), 20, 200) * rising(_refused, 0.5, 0.9) * _failed
+    in_vain *= rising(col("conversation_age"), 3 * MINUTE, HOUR) * (col("proto") == "tcp")
+    unexplained = pl.max_horizontal(_new_destination, either(_refused < 0.5, 0, 0.9))
+    # A visitor that calls like clockwork may be a monitor, or an implant that reports to our host.
+    visitor = 0.45 * rising(col("run_length"), HOUR, DAY) * rising(col("run_calls"), 10, 200)
+    calling = pl.max_horizontal(rhythm * lasting, in_vain * rising(col("repeats_1m"), 300, 100))
+    return either(_outbound, calling * _rare * unexplained, rhythm * visitor)
+
+
+def _host_scan() -> pl.Expr:
+    probed = col("day_hosts_probed")
+    # On the Internet some servers are always down, so most of the attempts must fail.
+    far = rising(probed, 15, 150) * rising(probed / col("day_hosts_new").clip(1), 0.2, 0.6)
+    return either(_inside & col("to_home"), rising(probed, 4, 18), far)
+
+
+def _guessing() -> pl.Expr:
+    tries, login = col("day_flows"), _port.is_in(_LOGINS)
+    brief = rising((col("day_sent") + col("day_received")) / tries, 40_000, 10_000)
+    # A script that logs in every few minutes is a job. Mail and database clients always reconnect.
+    hurried = rising(col("repeats_1h"), 12, 50)
+    unexplained = either(login, 0.6 + 0.4 * _new_conversation, either(_inside, 0.45, 0.7))
+    counted = either(login, rising(tries, 10, 60), rising(tries, 30, 300) * _new_conversation)
+    refused = either(col("login_failed"), rising(col("day_refused"), 5, 40), 0)
+    return pl.max_horizontal(counted * brief * hurried * unexplained, refused)
+
+
+def _upload() -> pl.Expr:
+    sent = col("day_sent")
+    lopsided = rising(sent / col("day_received").clip(1), 2, 8)
+    # People share files, but a service that they use is no comfort when a server starts to.
+    server = rising(col("host_serving"), 0.2, 0.6) * _new_conversation
+    server *= rising(col("conversation_age"), 2 * DAY, DAY) * rising(sent, 20 * MB, 100 * MB)
+    unknown = rising(col("destination_hosts"), 3, 1, least=0.1) * _new_destination
+    return lopsided * rising(sent, 6 * MB, 60 * MB) * pl.max_horizontal(unknown, server)
+
+
+def _lateral() -> pl.Expr:
+    # In a host's first days all its peers are new. And one that fails as often is scanning.
+    settled = rising(col("host_age"), 6 * HOUR, 4 * DAY)
+    return rising(col("day_hosts_new"), 1, 30) * settled * rising(col("day_hosts_probed"), 9, 4)
+
+
+def _flood() -> pl.Expr:
+    rate = rising(pl.max_horizontal("repeats_1m", col("dst_flows_1m") * 0.2), 300, 3000)
+    crowd = rising(col("dst_peers_1m"), 100, 500)
+    return pl.max_horizontal(rate, crowd) * rising(col("dst_failed_1m"), 0.1, 0.6, least=0.25)
+
+
+BEHAVIOURS = (
+    Behaviour(
+        "beacon",
+        (((col("run_calls") > 3) & (col("run_jitter") < 0.7)) | (col("day_refused") > 20))
+        & (_outbound | (~_inside & ~_failed))
+        & ~_port.is_in([53, 123])
+        & ~_lookup,
+        _beacon(),
+        ("caller", "destination", "port"),
+    ),
+    Behaviour(
+        "host scan",
+        (col("day_hosts_probed") > 4) & (_failed | col("to_home")) & (_port != 123) & _in_passing,
+        _host_scan(),
+        ("host",),
+        col("day_hosts_probed"),
+    ),
+    Behaviour(
+        "port scan",
+        col("day_ports_probed") > 5,
+        either(_inside, rising(col("day_ports_probed"), 5, 40), 0.7)
+        * either(_inside, 1, rising(col("day_ports_probed"), 10, 100)),
+        ("host",),
+        col("day_ports_probed"),
+    ),
+    Behaviour(
+        "password guessing",
+        ((col("repeats_1h") > 12) | (col("day_refused") > 5))
+        & _port.is_in(_LOGINS + _CHATTY_LOGINS)
+        & ~_failed,
+        _guessing(),
+        ("host", "destination", "port"),
+        col("day_flows"),
+    ),
+    Behaviour(
+        "web scan",
+        (col("day_names") > 4) & col("http") & ~_outbound,
+        rising(col("day_names"), 4, 25) * rising(_refused, 0.2, 0.5),
+        ("host", "destination"),
+        col("day_names"),
+    ),
+    Behaviour(
+        "generated domains",
+        (col("day_domains_missing") > 4) & _inside & _in_passing,
+        rising(col("day_domains_missing"), 4, 30) * _rare,
+        ("host",),
+        col("day_domains_missing"),
+    ),
+    Behaviour(
+        "DNS tunnel",
+        (col("day_names") > 5) & _inside & _lookup,
+        rising(col("day_names"), 5, 40)
+        * rising(col("day_names") / col("day_flows"), 0.2, 0.6)
+        * _rare
+        * pl.max_horizontal(_new_destination, rising(col("day_names"), 50, 500)),
+        ("destination",),
+        col("day_names"),
+    ),
+    Behaviour(
+        "exfiltration",
+        (col("day_sent") > 6 * MB) & (col("day_sent") > 2 * col("day_received")) & _outbound,
+        _upload(),
+        ("host", "destination"),
+        col("day_sent"),
+    ),
+    Behaviour(
+        "long connection",
+        (col("duration") > HOUR) & (_outbound | ~_inside),
+        rising(col("duration"), HOUR, DAY) * either(_outbound, _rare * _new_destination, 0.45),
+        ("caller", "destination", "port"),
+    ),
+    Behaviour(
+        "lateral movement",
+        (col("day_hosts_new") > 1)
+        & (_inside & col("to_home") & _port.is_in(_REMOTE_CONTROL))
+        & ~_failed,
+        _lateral(),
+        ("host", "port"),
+        col("day_hosts_new"),
+    ),
+    Behaviour(
+        "flood",
+        (col("dst_flows_1m") > 150) & (col("day_ports_probed") < 50) & ~_lookup,
+        _flood(),
+        ("destination",),
+        col("dst_flows_1m"),
+    ),
+)
+NAMES = pl.Enum([behaviour.name for behaviour in BEHAVIOURS])
+SCHEMA = pl.Schema(
+    {
+        "row": pl.Int64(),
+        "behaviour": NAMES,
+        "suspicion": pl.Float32(),
+        "extent": pl.Float32(),
+        "from_home": pl.Boolean(),
+        "named": pl.Boolean(),
+        "period": pl.Float32(),
+    }
+)
+
+
+def suspicions(flows: pl.DataFrame, home: Sequence[str]) -> pl.DataFrame:
+    """A row for each behaviour that a flow shows. Flows without the memory's columns show none."""
+    if not MEMORY.keys() <= set(flows.columns):
+        return SCHEMA.to_frame()
+    src, dst = Addresses.of(flows, "src"), Addresses.of(flows, "dst")
+    text = partial(text_of, flows.schema)
+    origin, agent = text("dst_name_from"), text("http_user_agent")
+    facts = flows.with_columns(
+        row=pl.int_range(pl.len()),
+        from_home=pl.Series(src.within(home)),
+        to_home=pl.Series(dst.within(home)),
+        to_nobody=pl.Series(dst.within([*MULTICAST, *UNASSIGNED])),
+        proxied=origin.eq_missing("proxy"),
+        lookup=text("dns_queries").is_not_null(),
+        http=text("http_status").is_not_null(),
+        failed=FAILED,
+    )
+    # What is slower to work out waits until few flows are left.
+    details = {
+        "named": origin.is_not_null(),
+        "login_failed": text("ssh_outcome").eq_missing("failure"),
+        # A browser says that it is one, and refuses a certificate that signs itself.
+        "no_browser": (origin.eq_missing("http") & ~_begins(agent, "Mozilla/"))
+        | _begins(text("tls_validation"), "self"),
+    }
+    possible = facts.select(b.possible.alias(b.name) for b in BEHAVIOURS)
+    shown = [
+        facts.lazy()
+        .filter(possible[b.name])
+        .with_columns(**details)
+        .select(
+            "row",
+            behaviour=pl.lit(b.name),
+            suspicion=b.suspicion.fill_nan(0) * _JUDGED,
+            extent=b.extent,
+            from_home="from_home",
+            named="named",
+            period="run_period",
+        )
+        .cast(SCHEMA)
+        for b in BEHAVIOURS
+        if possible[b.name].any()
+    ]
+    found = pl.concat([SCHEMA.to_frame(), *pl.collect_all(shown, engine="in-memory")])
+    return found.filter(col("suspicion") >= FAINT)
+
+
+def _begins(text: pl.Expr, opening: str) -> pl.Expr:
+    return text.str.starts_with(opening).fill_null(False)
+
+
+def subjects(flows: pl.DataFrame, shown: pl.DataFrame) -> pl.DataFrame:
+    """`shown`, with hashes of what each behaviour is about.
+
+    A `subject` knows a host by its address, and a `namesake` by its DHCP name where it has one.
+    """
+    flows, odd = flows.select(inputs_of(flows.columns))[shown["row"]], np.uint64(0x9E3779B97F4A7C15)
+    names = text_keys(flows.with_columns(text_of(flows.schema, "src_name"))["src_name"])
+    source, kinds = Addresses.of(flows, "src").keys(), text_keys(shown["behaviour"].cast(pl.String))
+    parts = {
+        "destination": destination_keys(flows),
+        "port": flows["dst_port"].fill_null(0).to_numpy().astype(np.uint64),
+        # Our own hosts share a verdict on a destination, and outsiders do not.
+        "caller": source * ~shown["from_home"].to_numpy(),
+    }
+    keys = {"host": source, "named_host": np.where(names, names, source)}
+    codes = shown["behaviour"].to_physical().to_numpy()
+    for column, host in (("subject", source), ("namesake", keys["named_host"])):
+        keys[column] = kinds
+        for part, values in (parts | {"host": host}).items():
+            counts = np.array([part in behaviour.subject for behaviour in BEHAVIOURS])[codes]
+            keys[column] = (keys[column] ^ values * counts) * odd
+    keys |= {name: parts[name] for name in ("destination", "port")}
+    return shown.with_columns(pl.Series(name, values) for name, values in keys.items())

@@ -300,7 +300,7 @@ def test_markup_stays_text_in_every_view(page, serve, holding):
     site = serve(workspace)
     page.goto(site.url)
     question(page)
-    expect(page.locator(".notice")).to_have_text(f"The sensor raised: {MARKUP}\\u202e")
+    expect(page.locator(".notice")).to_have_text(f"The sensor raised: {MARKUP}\ufffd")
     page.get_by_label("Analyst").fill(MARKUP)
     page.keyboard.press("Enter")
     press(page, "n", MARKUP, "Enter", "a", MARKUP, "Enter")

@@ -79,7 +79,7 @@ def add(
         say(f"Dropped {counted(added.corrected, 'flow')} of the same files' earlier reading.")
     _say_set_aside(added.set_aside)
     if added.suspects:
-        say(f"{added.suspects:,} are suspect or still open. None counts as normal until answered.")
+        say(f"Suspect or still open: {added.suspects:,}. None counts as normal until answered.")
     _say_pruned(added.pruned)
     if added.overdue:
         say(

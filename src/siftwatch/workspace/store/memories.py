@@ -49,7 +49,7 @@ def of_sensor(database: Database, sensor: str | None, starts: pl.Series | None =
     if database.setting("columns") != "flows":
         return b""
     parts = store.timeline(meant(sensor, store.sensors))
-    times = [] if starts is None else starts.dt.epoch("us")
+    times: list[int] | pl.Series = [] if starts is None else starts.dt.epoch("us")
     if not (parts and len(times)) or times[len(times) // 2] > parts[-1].last:
         return after(store, parts).state
     # A few long connections began well before the rest, and must not cost a day of memory.

@@ -58,5 +58,7 @@ def outcome(flow: Mapping[str, Any]) -> str:
     if flow["src_port"] in notices:
         return notices[flow["src_port"]]
     if flow["proto"] != "tcp":  # only TCP opens and closes
+        if flow["src_packets"] == 0:  # sensors take a packet from a service's port for a reply
+            return "a reply to nothing"
         return "no reply" if flow["dst_packets"] == 0 else ""
     return _STATES.get(flow["state"], flow["state"] or "")

@@ -97,7 +97,10 @@ class Knowledge:
         schema = stored.collect_schema()
         site = sites(schema).list.first()
         reply = pl.coalesce(pl.format(form, text_of(schema, c)) for c, form in _REPLIES.items())
-        told = (*("src_ip", "src_port", "dst_port", "proto", "state"), "^(src|dst)_bytes$")
+        told = (
+            *("src_ip", "src_port", "dst_port", "proto", "state"),
+            "^(src|dst)_(bytes|packets)$",
+        )
         named = [key for key, flow in zip(keys, flows, strict=True) if key != flow["dst_ip"]]
         addresses, sources = list(set(keys) - set(named)), [flow["src_ip"] for flow in flows]
         # A flow counts under its address and under its name. Names are narrowed down below.
@@ -106,7 +109,7 @@ class Knowledge:
         nameless = [alias for _, *others in aliases for alias in others]
         unnamed = pl.when(site.is_null()).then(pl.col("dst_ip") + _NAMELESS)
         near = pl.concat(
-            stored.select(*told, "dst_packets", ts, key=key, reply=reply).filter(wanted)
+            stored.select(*told, ts, key=key, reply=reply).filter(wanted)
             for key, wanted in (
                 (pl.col("dst_ip"), pl.col("key").is_in(addresses)),
                 (site, pl.col("key").str.contains_any(named)),
@@ -227,7 +230,7 @@ def _outcomes(flows: pl.DataFrame) -> dict[str, int]:
     """By the server's reply where a log gives it, and otherwise by how the connection ended."""
     icmp_type = pl.when(pl.col("proto") == "icmp").then("src_port")
     kinds = flows.group_by(
-        "reply", "src_ip", "proto", "state", icmp_type, pl.col("dst_packets").sign()
+        "reply", "src_ip", "proto", "state", icmp_type, pl.col("src_packets", "dst_packets").sign()
     ).len()
     ways: Counter[str] = Counter()
     for kind in kinds.sort(pl.all()).iter_rows(named=True):

@@ -7,10 +7,11 @@ import json
 import jsonschema
 import numpy as np
 import pytest
+from faults.steps import run
 from flows.test_evidence import T0, answer, as_json, conn, record
 from mmdb_writer import MMDBWriter
 from netaddr import IPSet
-from traffic import make_flows, siftwatch, stored_flows, teach
+from traffic import make_flows, stored_flows, teach
 
 from siftwatch import SiftwatchError, Workspace
 from siftwatch.workspace.inbox import Inbox
@@ -65,7 +66,7 @@ def named(added):
 
 
 def alerts(workspace, logs, *options):
-    printed = siftwatch("detect", logs, "-w", workspace.path, *options).stdout
+    printed = run("detect", logs, "-w", workspace.path, *options)
     return [json.loads(line) for line in printed.splitlines()]
 
 
@@ -80,7 +81,7 @@ def uids(workspace, **fields):
 
 
 def test_a_question_says_who_talks_to_what_since_when_and_how_often(added):
-    printed = siftwatch("ask", "-n", 10, "--json", "-w", added.path).stdout
+    printed = run("ask", "-n", 10, "--json", "-w", added.path)
     by_name = {each["flow"]["dst_name"]: each for each in json.loads(printed)}
     beacon, wiki = (by_name[name]["background"] for name in ("a.b.odd.co.uk", "wiki.example.org"))
     assert (beacon["source"]["name"], beacon["source"]["name_from"]) == ("ada-laptop", "DHCP")
@@ -90,7 +91,7 @@ def test_a_question_says_who_talks_to_what_since_when_and_how_often(added):
     talk = beacon["conversation"]
     assert (talk["flows"], talk["interval"], talk["steady"], talk["sent"]) == (40, 300, 1, 8000)
     assert (sum(talk["steps"]), talk["outcomes"]) == (40, {"completed": 40})
-    shown = siftwatch("ask", "-n", 10, "-w", added.path).stdout
+    shown = run("ask", "-n", 10, "-w", added.path)
     assert "ada-laptop (10.0.0.7:40000) → a.b.odd.co.uk (198.18.9.9:443)" in shown
     assert "100% of the gaps are near 5 min" in shown
 
@@ -117,12 +118,12 @@ def test_watching_a_folder_gives_the_names_that_detect_gives(named, tmp_path):
     tuesday = office(tmp_path / "tuesday", 1)
     (batch,) = alerts(named, tuesday)
     command = ("watch", tuesday, "--once", "-w", named.path, "--out", tuesday / "alerts.json")
-    siftwatch(*command)
+    run(*command)
     said = (tuesday / "alerts.json").read_text()
     live = json.loads(said.splitlines()[-1])
     for key in ("names", "src_name", "dst_name", "dst_name_from", "flows"):
         assert live["alert"]["metadata"][key] == batch["alert"]["metadata"][key]
-    siftwatch(*command)  # its own alerts, in the folder, are no log
+    run(*command)  # its own alerts, in the folder, are no log
     assert (tuesday / "alerts.json").read_text() == said
 
 
@@ -138,7 +139,7 @@ def test_a_rule_on_a_domain_hides_it_at_any_address_and_nothing_else(named, tmp_
     twin = [conn(f"t{n}", 87_000 + 300 * n, "10.0.0.7", "198.18.9.9", 0.1) for n in range(40)]
     hellos = [{"ts": f["ts"], "uid": f["uid"], "server_name": "not-odd.co.uk"} for f in twin]
     tuesday = office(tmp_path / "tuesday", 1, conn=twin, ssl=hellos)
-    siftwatch("suppress", "--domain", "odd.co.uk", "--reason", "ours", "-w", named.path)
+    run("suppress", "--domain", "odd.co.uk", "--reason", "ours", "-w", named.path)
     assert [each["alert"]["metadata"]["names"] for each in alerts(named, tuesday)] == [
         ["not-odd.co.uk"]
     ]
@@ -171,8 +172,8 @@ def test_an_intel_hit_is_an_alert_even_on_what_was_answered_benign(named, tmp_pa
 
 def test_an_exported_model_hits_intel_without_spelling_it_out(named, tmp_path):
     (tmp_path / "bad.txt").write_text("very-bad.example\n")
-    siftwatch("settings", "--intel", tmp_path / "bad.txt", "-w", named.path)
-    siftwatch("model", "export", tmp_path / "office.model", "-w", named.path)
+    run("settings", "--intel", tmp_path / "bad.txt", "-w", named.path)
+    run("model", "export", tmp_path / "office.model", "-w", named.path)
     lookup = conn("D86500", 86_500, "10.0.0.2", "10.0.0.53", proto="udp")
     query = answer(86_500, "10.0.0.2", "x.very-bad.example", "198.18.7.7")
     tuesday = office(tmp_path / "tuesday", 1, conn=[lookup], dns=[query])
@@ -280,10 +281,10 @@ def test_hostile_names_stay_text(named, tmp_path):
         ("detect", tuesday, "--format", "table"),
         ("ask", "-n", 20),
     ):
-        printed = siftwatch(*command, "-w", named.path).stdout
+        printed = run(*command, "-w", named.path)
         assert "img" in printed
         assert "\x1b" not in printed and "hunter2" not in printed
-    converted = siftwatch("convert", tuesday, "--out", "-").stdout
+    converted = run("convert", tuesday, "--out", "-")
     cells = {cell for row in csv.reader(io.StringIO(converted)) for cell in row}
     assert not any(cell.startswith("=") or "\x1b" in cell or "hunter2" in cell for cell in cells)
 
@@ -306,7 +307,7 @@ def test_an_open_connection_counts_once_in_a_live_alert(named, tmp_path):
         session = conn("ssh", 86_401, dst="198.18.8.8", duration=sent, orig_ip_bytes=sent)
         with (live / f"{log}.log").open("a") as file:
             file.write(as_json(log, [session]))
-        last = json.loads(siftwatch(*command).stdout.splitlines()[-1])["siftwatch"]
+        last = json.loads(run(*command).splitlines()[-1])["siftwatch"]
         assert (last["flows"], last["bytes"], len(last["samples"])) == (1, sent + 900, 1)
 
 
@@ -326,7 +327,7 @@ def test_a_verdict_on_an_open_connection_ends_when_it_grows(named, tmp_path, com
         if command == "add":
             named.add(tuesday)
         else:
-            siftwatch("watch", tuesday, "--once", "-w", named.path)
+            run("watch", tuesday, "--once", "-w", named.path)
 
     tuesday = office(tmp_path / "tuesday", 1, open_conn=[upload(1, 5 * 10**6)])
     first, second = commands.split()
@@ -379,18 +380,18 @@ def test_a_checkpoint_holds_no_secret_and_a_half_written_line_is_not_lost(named,
     live = write(tmp_path / "live", conn=[conn("web", 86_400, resp_ip_bytes=70_000)])
     text = as_json("http", requests)
     (live / "http.log").write_text(text[:-3])
-    siftwatch("watch", live, "--once", "-w", named.path)
+    run("watch", live, "--once", "-w", named.path)
     (checkpoint,) = named.path.glob("watches/*.checkpoint")
     assert b"hunter2" not in checkpoint.read_bytes()
     (live / "http.log").write_text(text)
     with (live / "conn.log").open("a") as file:
         file.write(as_json("conn", [conn("late", 87_000, "10.0.0.7", "198.18.9.9", 0.1)]))
-    printed = siftwatch("watch", live, "--once", "-w", named.path).stdout
+    printed = run("watch", live, "--once", "-w", named.path)
     assert json.loads(printed.splitlines()[-1])["http"]["hostname"] == "odd.co.uk"
 
 
 def test_a_watched_alert_follows_a_rename(named, tmp_path):
-    siftwatch("watch", office(tmp_path / "tuesday", 1), "--once", "-w", named.path)
+    run("watch", office(tmp_path / "tuesday", 1), "--once", "-w", named.path)
     named.log.rename("beaconing", "c2")
     (alert,) = (each for each in Inbox(named).alerts() if each.watched)
     Inbox(named).triage(alert.id, "confirm")

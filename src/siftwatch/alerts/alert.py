@@ -1,10 +1,10 @@
 """An alert: one incident, however many flows it takes."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from siftwatch.alerts.background import Background, Host, details, lasted
+from siftwatch.alerts.background import Background, Host, details, is_indirect, lasted
 from siftwatch.features.reasons import TECHNIQUES, Technique, reason
 from siftwatch.labels import INTEL, UNFAMILIAR
 from siftwatch.wording import counted, spell
@@ -64,7 +64,7 @@ class Alert:
         if len(self.sources) == 1 and src.name:
             source = f"{src.name} ({source})"
         if site := self.site or (len(self.targets) == 1 and dst.name):
-            target = f"{site} ({'via ' * self._is_indirect}{target})"
+            target = f"{site} ({'via ' * is_indirect(self.lead)}{target})"
         ends = f"{source} → {target}"
         return f"{ends} on {ports}" if self.ports else ends
 
@@ -97,10 +97,6 @@ class Alert:
     def technique(self) -> Technique | None:
         """In MITRE ATT&CK, if it shows one of the built-in behaviours."""
         return TECHNIQUES.get(self.lead.get("behaviour") or "")
-
-    @property
-    def _is_indirect(self) -> bool:
-        return bool(self.lead.get("dns_queries") or self.lead.get("dst_name_from") == "proxy")
 
     @property
     def title(self) -> str:
@@ -158,6 +154,11 @@ class Alert:
                 f"{spell(gap.total_seconds(), 'seconds')} on average"
             )
         self.reasons += map(str, baseline.standouts(self.lead))
+
+
+def now() -> str:
+    """The clock's time, spelt as an alert's times are."""
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 def _several(values: list, noun: str) -> str:

@@ -133,6 +133,11 @@ def details(flow: Mapping[str, Any]) -> list[tuple[str, str]]:
     return [(title, line) for title, line in lines.items() if line]
 
 
+def is_indirect(flow: Mapping[str, Any]) -> bool:
+    """Whether its address is that of a resolver or a proxy, and not of the site that it names."""
+    return bool(flow.get("dns_queries") or flow.get("dst_name_from") == "proxy")
+
+
 def lasted(first: str, last: str) -> str:
     span = datetime.fromisoformat(last) - datetime.fromisoformat(first)
     return spell(span.total_seconds(), "seconds")

@@ -4,13 +4,13 @@ import json
 import re
 import zlib
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import polars as pl
 
-from siftwatch.alerts.alert import SEVERITIES, Alert, Flow
+from siftwatch.alerts.alert import SEVERITIES, Alert, Flow, now
 from siftwatch.alerts.flow_hash import community_id, ports, protocol_number
 from siftwatch.features.reasons import Technique
 from siftwatch.files import appending
@@ -119,7 +119,7 @@ def to_ecs(alert: Alert) -> dict[str, Any]:
         )
     }
     return {
-        "@timestamp": alert.start or _now(),
+        "@timestamp": alert.start or now(),
         "ecs": {"version": ECS_VERSION},
         "message": alert.title,
         "event": {
@@ -303,11 +303,7 @@ def _nanoseconds(alert: Alert) -> int | None:
 
 
 def _eve_time(time: str | None) -> str:
-    return (time or _now()).replace("Z", "+0000")
-
-
-def _now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    return (time or now()).replace("Z", "+0000")
 
 
 def _pruned(record: dict[str, Any]) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Collection
-from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from siftwatch.alerts.alert import LISTS, MOST_LISTED, MOST_NAMES, SAMPLES, Alert, Flow
+from siftwatch.alerts.alert import LISTS, MOST_LISTED, MOST_NAMES, SAMPLES, Alert, Flow, now
 from siftwatch.alerts.joining import BUDGETS, INCIDENT, join
 from siftwatch.features.baseline import Baseline
 from siftwatch.features.names import common_domain, sites
@@ -217,8 +216,7 @@ def _new_alert(total: dict[str, Any], first: Flow) -> Alert:
     if first.get("intel") and total["family"] != INTEL:
         content += INTEL
     alert_id = hashlib.sha256(content.encode()).hexdigest()[:16]
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-    return Alert(alert_id, total["family"], rule=total["rule"] or None, detected=now)
+    return Alert(alert_id, total["family"], rule=total["rule"] or None, detected=now())
 
 
 def _plain(flows: pl.DataFrame) -> list[Flow]:

@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from siftwatch.alerts.alert import Alert, Flow
-from siftwatch.alerts.background import STEADY, Background, Conversation, Host
+from siftwatch.alerts.background import STEADY, Background, Conversation, Host, is_indirect
 from siftwatch.alerts.intel import Intel
 from siftwatch.errors import SiftwatchError
 from siftwatch.features.names import registered_domain, sites, text_of
@@ -209,8 +209,7 @@ def _destination(flow: Flow) -> str:
 
 def _nameless(flow: Flow) -> list[str]:
     """The key of the flows without a name that went to this named flow's address."""
-    indirect = flow.get("dns_queries") or flow.get("dst_name_from") == "proxy"
-    return [flow["dst_ip"] + _NAMELESS] if flow.get("dst_name") and not indirect else []
+    return [flow["dst_ip"] + _NAMELESS] if flow.get("dst_name") and not is_indirect(flow) else []
 
 
 def _conversation(flows: pl.DataFrame) -> Conversation:
